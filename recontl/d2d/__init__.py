@@ -1,0 +1,21 @@
+"""Device-to-device power control: sum rate → minimum rate.
+
+Gains are linear power gains with the axes (layout, receiver, transmitter), and powers are
+fractions of the maximum. Functions take NumPy arrays or tensors, and return the same kind.
+"""
+
+from recontl.d2d.channels import Layouts, simulate
+from recontl.d2d.power_control import PowerControl
+from recontl.d2d.solvers import balance, fractional_programming, max_min_powers, rates
+from recontl.settings import D2DScenario as Scenario
+
+__all__ = [
+    "Layouts",
+    "PowerControl",
+    "Scenario",
+    "balance",
+    "fractional_programming",
+    "max_min_powers",
+    "rates",
+    "simulate",
+]

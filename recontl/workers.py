@@ -1,0 +1,69 @@
+"""Where jobs run: one-thread processes on this machine, or a Dask cluster."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+from joblib.externals.loky import get_reusable_executor, process_executor
+
+# One thread each is faster than sharing threads, and makes the rounding repeatable. By default
+# glibc hands large blocks back to the system after every step, and faults them in again.
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+
+
+@contextmanager
+def workers(scheduler: str | None) -> Iterator[Executor]:
+    """An executor. If the block fails or is interrupted, its work stops too."""
+    if scheduler:
+        with connect(scheduler) as client:
+            yield client.get_executor(pure=False)
+        return
+    pool = get_reusable_executor(
+        joblib.cpu_count(),
+        timeout=120,
+        initializer=_start_worker,
+        initargs=(os.getpid(),),
+        env=ENVIRONMENT,
+    )
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+
+
+def connect(scheduler: str) -> Any:
+    """A client of the Dask scheduler at this address."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a scheduler needs Dask: install recontl's `cluster` extra") from None
+    try:
+        return Client(scheduler, timeout=3, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+
+
+def _start_worker(parent: int) -> None:
+    """Exit when the parent does, even if it was killed with no chance to say so."""
+    # loky takes a worker that has grown by 300 MB for a leaking one, but that is one data set here.
+    process_executor._MAX_MEMORY_LEAK_SIZE = 3 * 10**9
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere a process keeps the id of a dead parent
+        threading.Thread(target=watch, daemon=True).start()
