@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from recontl.settings import Experiment, Schedule, Stage
 
 Measure = Callable[[Tensor, Tensor], Tensor]
+Profiles = Mapping[str, tuple[Schedule, Schedule]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Application(ABC):
 
     @abstractmethod
     def task(self, stage: Stage, seed: int) -> Task:
-        """Data sets are tuples of tensors. A third tensor is I(p); without it, I(p) is the input."""
+        """Data sets are tuples of tensors. A third tensor is I(p), if that is not the input."""
 
     @abstractmethod
     def network(self, stage: Stage, seed: int) -> nn.Module:
@@ -89,9 +90,13 @@ class PaperApplication(Experiment, Application):
     def layer_name(self) -> str:
         return f"relu{self.feature_layer}"
 
-    def schedule(self, stage: Stage, profiles: Mapping[str, tuple[Schedule, Schedule]]) -> Schedule:
+    @abstractmethod
+    def profiles(self) -> Profiles:
+        """The source and target schedules of each profile."""
+
+    def schedule(self, stage: Stage) -> Schedule:
         """The stage's own schedule if one was given, and otherwise the profile's."""
-        source, target = profiles[self.profile]
+        source, target = self.profiles()[self.profile]
         if stage == "source":
             return self.source_schedule or source
         return self.target_schedule or target

@@ -86,19 +86,18 @@ class PartlyFrozen(nn.Module):
             return self.module(inputs)
 
 
-def cut(network: nn.Module, frozen_to: nn.Module | None = None) -> tuple[Chain, Chain]:
+def cut(network: nn.Module, layer: nn.Module, frozen: bool) -> tuple[Chain, Chain]:
     """Split a network into a fixed part, to be computed once, and the part to be trained.
 
-    The fixed part is the input scaling and, as far as it can be cut off, the feature stage that
-    ends at the layer `frozen_to`.
+    The fixed part is the input scaling and, if the feature stage that ends at `layer` is frozen,
+    as much of that as can be cut off.
     """
-    layers = unroll(network)
+    layers = unroll(network, whole=layer)
     end = int(isinstance(layers[0], Standardise))
-    if frozen_to is not None:
-        last = unroll(frozen_to)[-1]
-        end = next(k for k, layer in enumerate(layers) if last in layer.modules())
-        if layers[end] is last and not isinstance(last, nn.RNNBase):
+    if frozen:
+        end = next(k for k, each in enumerate(layers) if layer in each.modules())
+        if layers[end] is layer and not isinstance(layer, nn.RNNBase):  # which gives a tuple
             end += 1
         else:
-            layers[end] = PartlyFrozen(layers[end], frozen_to)
+            layers[end] = PartlyFrozen(layers[end], layer)
     return Chain(layers[:end]), Chain(layers[end:])

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torchvision import datasets
 from torchvision.transforms import functional as transforms
 
-from recontl.application import SMOKE, PaperApplication, Task, derive
+from recontl.application import SMOKE, PaperApplication, Profiles, Task, derive
 from recontl.networks import mlp
 from recontl.settings import MnistSettings, Schedule, Stage
 
@@ -139,6 +139,9 @@ class Digits(MnistSettings, PaperApplication):
         kept = np.isin(images.test_classes, self.digits)
         return images.test_pixels[kept], images.test_classes[kept]
 
+    def profiles(self) -> Profiles:
+        return SCHEDULES[self.budget if self.dataset == "mnist" else "fashion"]
+
     def task(self, stage: Stage, seed: int) -> Task:
         images = self._images()
         digit = self.source_digit if stage == "source" else self.target_digit
@@ -153,9 +156,7 @@ class Digits(MnistSettings, PaperApplication):
             valid=valid,
             test=test,
             metrics={"accuracy_pct": accuracy_pct, "balanced_accuracy_pct": balanced_accuracy_pct},
-            schedule=self.schedule(
-                stage, SCHEDULES[self.budget if self.dataset == "mnist" else "fashion"]
-            ),
+            schedule=self.schedule(stage),
             maximise="accuracy_pct",
         )
 

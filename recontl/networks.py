@@ -56,11 +56,12 @@ class Standardise(nn.Module):
         return (x - self.mean) / self.std
 
 
-def unroll(module: nn.Module) -> list[nn.Module]:
-    """The layers of nested plain `nn.Sequential`s, in order. Any other module is one layer."""
-    if type(module) is not nn.Sequential:
+def unroll(module: nn.Module, whole: nn.Module | None = None) -> list[nn.Module]:
+    """The layers of nested plain `nn.Sequential`s, in order. `whole` stays one layer."""
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    if type(module) is not nn.Sequential or module is whole or hooked:
         return [module]
-    return [layer for child in module for layer in unroll(child)]
+    return [layer for child in module for layer in unroll(child, whole)]
 
 
 class Chain(nn.Module):

@@ -67,7 +67,12 @@ class Radio(Settings):
 
 
 MAX_LINKS = 500
-MAX_DENSE_LINKS = 50  # the paper's dense network has about 10·N⁴ weights
+
+
+def check_dense(links: int) -> None:
+    """The paper's dense network has about 5·N⁴ weights, which is 33 million at 50 links."""
+    if not 2 <= links <= 50:
+        raise ValueError(f"links must be from 2 to 50 for the paper's dense network, not {links}")
 
 
 class D2DScenario(Radio):
@@ -92,12 +97,6 @@ class D2DScenario(Radio):
         if self.min_link_m > self.side_m / 2:
             raise ValueError(f"side_m must be at least twice min_link_m ({self.min_link_m:g})")
         return self
-
-
-D2D_LAYOUTS: dict[str, dict[str, Any]] = {
-    "A": {},
-    "B": {"links": 15, "side_m": 250.0, "min_link_m": 10.0, "max_link_m": 35.0},
-}
 
 
 class MisoScenario(Radio):
@@ -143,9 +142,6 @@ class MnistSettings(Experiment):
             if getattr(self, name) not in self.digits:
                 raise ValueError(f"{name} must be one of the digits {list(self.digits)}")
         return self
-
-
-FASHION: dict[str, Any] = {"digits": (0, 5, 7), "source_digit": 0, "target_digit": 5, "alpha": 3.0}
 
 
 class D2DSettings(Experiment):

@@ -69,11 +69,12 @@ def source_stage(app: Application, method: Method, seed: int, device: str = "cpu
     if not (method.learns_source or decoder):
         return _finish(run, task)
 
-    fixed, module = cut(network)
+    layer = network.get_submodule(app.layer_name)
+    fixed, module = cut(network, layer, frozen=False)
     train, valid = (_through(fixed, data, device) for data in (task.train, task.valid))
     loss, validate = task.loss, partial(_validate, task)
     if decoder is not None:
-        module = Chain([WithDecoder(module, network.get_submodule(app.layer_name), decoder)])
+        module = Chain([WithDecoder(module, layer, decoder)])
         # I(p) is a data set's third tensor or, if it has none, the scaled input.
         train, valid = (data and (*data, data[0])[:3] for data in (train, valid))
         terms = partial(_combined, task, float(method.learns_source), app.alpha)
@@ -173,9 +174,7 @@ def _train_together(
     """One call of the loop for all the runs. What is frozen is computed once, beforehand."""
     heads, trains, valids = [], [], []
     for run, task in zip(runs, tasks, strict=True):
-        fixed, head = cut(
-            run.network, run.network.get_submodule(app.layer_name) if frozen else None
-        )
+        fixed, head = cut(run.network, run.network.get_submodule(app.layer_name), frozen)
         heads.append(head)
         trains.append(_through(fixed, task.train[:2], device))
         valids.append(_through(fixed, task.valid and task.valid[:2], device))

@@ -5,6 +5,7 @@ fractions of the maximum. Functions take NumPy arrays or tensors, and return the
 """
 
 from recontl.d2d.channels import Layouts, simulate
+from recontl.d2d.loading import load_gains
 from recontl.d2d.power_control import PowerControl
 from recontl.d2d.solvers import balance, fractional_programming, max_min_powers, rates
 from recontl.settings import D2DScenario as Scenario
@@ -15,6 +16,7 @@ __all__ = [
     "Scenario",
     "balance",
     "fractional_programming",
+    "load_gains",
     "max_min_powers",
     "rates",
     "simulate",

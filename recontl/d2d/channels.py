@@ -50,7 +50,7 @@ def _draw(n: int, scenario: D2DScenario, rng: np.random.Generator) -> Layouts:
     # Given the transmitters, each receiver is accepted or not on its own. Redrawing only the
     # rejected ones therefore has the same distribution as redrawing all, and scales to many links.
     todo = np.arange(n * links)
-    for _ in range(10_000):
+    for _ in range(2000):
         share, turn = rng.random((2, len(todo)), np.float32)
         length, angle = s.min_link_m + (s.max_link_m - s.min_link_m) * share, 2 * np.pi * turn
         new = tx.take(todo, 1) + length * np.stack([np.cos(angle), np.sin(angle)])

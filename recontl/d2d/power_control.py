@@ -1,20 +1,23 @@
 """The D2D application: objectives, data sets and the paper's dense networks."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import log
 from typing import Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
-from recontl.application import SMOKE, PaperApplication, Task, derive
+from recontl.application import SMOKE, PaperApplication, Profiles, Task, derive
 from recontl.d2d.channels import PAPER, simulate
 from recontl.d2d.solvers import balance, coupling, fractional_programming, max_min_powers, sinr
 from recontl.networks import Standardise, mlp
-from recontl.settings import D2DScenario, D2DSettings, Schedule, Stage
+from recontl.settings import D2DScenario, D2DSettings, Schedule, Stage, check_dense
 
 SOURCE_SIZES = {"paper": 500_000, "fast": 200_000, "smoke": 2_000}
+MOST_GAINS = 120_000_000  # in a source set: beyond 15 links, this limits its size
+FEWEST_LAYOUTS = 200
 SCHEDULES = {
     "paper": (
         Schedule(epochs=200, batch=2000, rate=1e-3, validate_every=50),
@@ -63,6 +66,21 @@ class PowerControl(D2DSettings, PaperApplication):
     scenario: D2DScenario = PAPER
     gains: np.ndarray | None = None  #: Layouts to split, in place of simulating them.
 
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        links = self.scenario.links
+        check_dense(links)
+        if self.gains is not None:
+            if self.gains.shape[1:] != (links, links):
+                raise ValueError(
+                    f"gains {self.gains.shape} do not have the scenario's {links} links"
+                )
+            if len(self.gains) < FEWEST_LAYOUTS:
+                raise ValueError(
+                    f"too few layouts: {len(self.gains)}, and {FEWEST_LAYOUTS} are needed"
+                )
+        return self
+
     @property
     def experiment(self) -> str:
         return "d2d"
@@ -72,31 +90,26 @@ class PowerControl(D2DSettings, PaperApplication):
 
     def layouts(self, part: str, seed: int) -> np.ndarray:
         """The gains of "source", "source-valid", "target", "target-valid" or "test"."""
+        sizes = self.sizes()
+        if self.gains is None:
+            return _simulated(sizes[part], self.scenario, derive(seed, part))
+        order = np.random.default_rng(derive(seed, "split")).permutation(len(self.gains))
+        rows = np.split(order, np.cumsum(list(sizes.values())))[list(sizes).index(part)]
+        return self.gains[rows]
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each set. Of given gains, each but the source's takes at most a tenth."""
+        source = min(SOURCE_SIZES[self.profile], MOST_GAINS // self.scenario.links**2)
         sizes = {
             "test": 2000,
             "source-valid": 5000,
             "target-valid": self.target_valid_size,
             "target": self.target_size,
-            "source": SOURCE_SIZES[self.profile],
         }
-        if self.gains is None:
-            return _simulated(sizes[part], self.scenario, derive(seed, part))
-        order = np.random.default_rng(derive(seed, "split")).permutation(len(self.gains))
-        ends = np.cumsum(list(self.file_sizes().values()))
-        return self.gains[np.split(order, ends)[list(sizes).index(part)][: sizes[part]]]
-
-    def file_sizes(self) -> dict[str, int]:
-        """How `gains` is split: the paper's sizes, shrunk to leave the source most of it."""
-        total = 0 if self.gains is None else len(self.gains)
-        if total < 200:
-            raise ValueError(f"{total} layouts are too few to split: at least 200 are needed")
-        sizes = {
-            "test": min(2000, total // 10),
-            "source-valid": min(5000, total // 10),
-            "target-valid": min(self.target_valid_size, total // 10),
-            "target": min(self.target_size, total // 10),
-        }
-        return sizes | {"source": min(SOURCE_SIZES[self.profile], total - sum(sizes.values()))}
+        if self.gains is not None:
+            sizes = {part: min(size, len(self.gains) // 10) for part, size in sizes.items()}
+            source = min(source, len(self.gains) - sum(sizes.values()))
+        return sizes | {"source": source}
 
     def inputs(self, gains: np.ndarray) -> Tensor:
         """Layouts as the network takes them."""
@@ -106,6 +119,9 @@ class PowerControl(D2DSettings, PaperApplication):
     def data(self, part: str, seed: int) -> tuple[Tensor, ...]:
         gains = self.layouts(part, seed)
         return self.inputs(gains), coupling(torch.from_numpy(gains), self.scenario).float()
+
+    def profiles(self) -> Profiles:
+        return SCHEDULES
 
     def task(self, stage: Stage, seed: int) -> Task:
         name = self.objective(stage)
@@ -124,7 +140,7 @@ class PowerControl(D2DSettings, PaperApplication):
                 "power_pct": lambda powers, _: 100 * powers.mean(-1),
                 "above_0db_pct": lambda x, coupled: 100.0 * (sinr(x, coupled).amin(-1) > 1),
             },
-            schedule=self.schedule(stage, SCHEDULES),
+            schedule=self.schedule(stage),
             head_rate=FAST_HEAD_RATE if hurried else None,
         )
 
@@ -146,11 +162,12 @@ class PowerControl(D2DSettings, PaperApplication):
     def references(self, stage: Stage, seed: int) -> dict[str, Tensor]:
         gains = self.layouts("test", seed)
         rng = np.random.default_rng(derive(seed, "random"))
-        solvers = {
-            "sum-rate": {"fp": fractional_programming},
-            "min-rate": {"optimum": max_min_powers, "heuristic": partial(balance, steps=1)},
-        }.get(self.objective(stage), {})
-        powers = {name: solver(gains, self.scenario) for name, solver in solvers.items()}  # type: ignore[attr-defined]
+        powers = {}
+        if self.objective(stage) == "sum-rate":
+            powers["fp"] = fractional_programming(gains, self.scenario)
+        elif self.objective(stage) == "min-rate":
+            powers["optimum"] = max_min_powers(gains, self.scenario)
+            powers["heuristic"] = balance(gains, self.scenario, steps=1)
         powers |= {"full": np.ones(gains.shape[:2]), "random": rng.random(gains.shape[:2])}
         return {name: torch.tensor(x).float() for name, x in powers.items()}
 
@@ -160,7 +177,7 @@ class PowerControl(D2DSettings, PaperApplication):
 
     def abundant(self) -> Self:
         schedule = SCHEDULES["smoke" if self.profile == "smoke" else "fast"][0]
-        size = SOURCE_SIZES[self.profile]
+        size = self.sizes()["source"]
         return self.replace(target_size=min(size, 200_000), target_schedule=schedule)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recontl.application import SMOKE, PaperApplication, Task, derive
+from recontl.application import SMOKE, PaperApplication, Profiles, Task, derive
 from recontl.miso.channels import (
     PAPER,
     REGION_M,
@@ -118,6 +118,9 @@ class Localisation(MisoSettings, PaperApplication):
         """Users as the network takes them."""
         return as_reals(self.sensing(seed).measure(users.channels, users.noise))
 
+    def profiles(self) -> Profiles:
+        return SCHEDULES
+
     def task(self, stage: Stage, seed: int) -> Task:
         sets = [self.users(part, seed) for part in (stage, f"{stage}-valid", "test")]
         beamforms = self.beamforms(stage)
@@ -147,7 +150,7 @@ class Localisation(MisoSettings, PaperApplication):
             valid=valid,
             test=test,
             metrics=beam_metrics if beamforms else {"error_m": error_m},
-            schedule=self.schedule(stage, SCHEDULES),
+            schedule=self.schedule(stage),
         )
 
     def scaling(self, seed: int) -> nn.Module:

@@ -1,0 +1,3 @@
+from recontl.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The machinery around the notebooks: parameters, records, tables, running and publishing."""
