@@ -1,0 +1,1 @@
+"""Assignments and their grading, kept apart from the package's core."""
