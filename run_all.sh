@@ -38,22 +38,15 @@ if [[ $python == "$root/.venv/"* ]] || ! ready "$python" "${extras[@]}"; then
 fi
 PATH=$(dirname "$python"):$PATH
 
-site() { "$python" -m sphinx --quiet --fail-on-warning --fresh-env -d runs/doctrees docs site; }
-
 case "${1:-}" in
   --test)
     cd "$root"
     "$python" -m ruff check .
     "$python" -m ruff format --check .
     "$python" -m mypy
-    site
     "$python" -m pytest "${@:2}"
     ;;
-  --site)
-    cd "$root"
-    site
-    echo "Open site/index.html"
-    ;;
+  --site) exec "$python" "$root/docs/site/build.py" "$root/site" ;;
   "") exec "$python" -m recontl run --publish ;;
   *) exec "$python" -m recontl run "$@" ;;
 esac

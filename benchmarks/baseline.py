@@ -41,11 +41,11 @@ def train(parameters, modules, loss, train_set, valid_set, schedule):
 
 def one_method(app, stage, task, method):
     """Seconds for one stage of one method, with the inputs scaled beforehand."""
-    network = app.network(stage, 0)
+    network = app.new_network(stage, 0)
     scale = getattr(network, "before", nn.Identity())
     first = int(hasattr(network, "before"))
     cut = [name for name, _ in network.named_children()].index(app.layer_name) + 1
-    features, head, decoder = network[first:cut], network[cut:], app.decoder()
+    features, head, decoder = network[first:cut], network[cut:], app.new_decoder()
     sets = [(scale(data[0]), *data[1:]) for data in (task.train, task.valid)]
     reconstructs = stage == "source" and method == "reconstruction"
     if stage == "target" and method != "regular":

@@ -66,7 +66,7 @@ def source_gflop(app):
     schedule = app.source_schedule
     network, decoder = (
         [layer.weight.numel() for layer in module if isinstance(layer, nn.Linear)]
-        for module in (app.network("source", 0), app.decoder())
+        for module in (app.new_network("source", 0), app.new_decoder())
     )
     forward = 2 * (2 * sum(network) + sum(decoder))
     training = (3 * forward - 4 * network[0]) * schedule.batch * schedule.steps

@@ -59,11 +59,11 @@ class Application(ABC):
         """Data sets are tuples of tensors. A third tensor is I(p), if that is not the input."""
 
     @abstractmethod
-    def network(self, stage: Stage, seed: int) -> nn.Module:
+    def new_network(self, stage: Stage, seed: int) -> nn.Module:
         """A new network from the raw input to the task's output, drawn from torch's generator."""
 
     @abstractmethod
-    def decoder(self) -> nn.Module:
+    def new_decoder(self) -> nn.Module:
         """A new network from the feature layer to I(p)."""
 
     def references(self, stage: Stage, seed: int) -> dict[str, Tensor]:
@@ -73,6 +73,9 @@ class Application(ABC):
     def for_source(self, reconstructs: bool) -> Self:
         """A copy without the settings that the source stage ignores, so that runs can share it."""
         return self
+
+    def check_comparable(self) -> None:  # noqa: B027
+        """Raise an error if a comparison would have nothing to score."""
 
     def abundant(self) -> Self:
         """A copy with plenty of target data."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from recontl.classroom.commands import add_commands
 from recontl.edition import parameters
 from recontl.edition.parameters import DEFAULT_SEEDS, NOTEBOOKS
 from recontl.files import HOME, IN_CHECKOUT
@@ -35,6 +36,7 @@ def parser() -> Parser:
     add("--fresh", action="store_true", help="reuse no training from earlier commands")
     add("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
     add("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    add_commands(commands)
     return top
 
 
@@ -45,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (ValueError, RuntimeError, OSError) as error:
         sys.exit(f"recontl: {error}")
     except KeyboardInterrupt:
-        print("\nrecontl: interrupted. The same command carries on from here.", file=sys.stderr)
+        print("\nrecontl: interrupted. Finished training runs are kept.", file=sys.stderr)
         sys.exit(130)
 
 

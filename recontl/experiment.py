@@ -37,11 +37,11 @@ class Comparison:
     def network(self, method: str, stage: Stage, seed: int = 0) -> nn.Module:
         """A method's network at its best checkpoint."""
         with seeded(seed):
-            return self._load(self.app.network(stage, seed), f"{method}/{stage}/{seed}/network")
+            return self._load(self.app.new_network(stage, seed), f"{method}/{stage}/{seed}/network")
 
     def decoder(self, method: str = "reconstruction", seed: int = 0) -> nn.Module:
         with seeded(seed):
-            return self._load(self.app.decoder(), f"{method}/source/{seed}/decoder")
+            return self._load(self.app.new_decoder(), f"{method}/source/{seed}/decoder")
 
     def _load(self, module: nn.Module, prefix: str) -> nn.Module:
         module.load_state_dict(_tensors(self.weights, prefix))
@@ -68,7 +68,7 @@ class Place(NamedTuple):
     """Where a run's result is: a job, and the run's place among the job's members."""
 
     job: Job
-    index: int = 0
+    member: int = 0
 
 
 def run(
@@ -86,6 +86,8 @@ def run(
         raise ValueError("give at least one method and one seed, and no negative seed")
     if not scheduler:
         check_device(device)
+    for app in apps:
+        app.check_comparable()
     plans = [_plan(app, chosen, numbers, device) for app in apps]
     references = [{seed: Job(_references, (app, seed)) for seed in numbers} for app in apps]
 
@@ -151,7 +153,7 @@ def _references(app: Application, seed: int) -> Arrays:
 
 
 def _pack(runs: Sequence[Trained]) -> Arrays:
-    arrays = {}
+    arrays: Arrays = {}
     for index, trained in enumerate(runs):
         parts: dict[str, Mapping[str, object]] = {
             "network": trained.network.cpu().state_dict(),
@@ -176,7 +178,9 @@ def _tensors(arrays: Arrays, prefix: str) -> dict[str, torch.Tensor]:
 def _collect(
     app: Application, plan: Plan, references: dict[int, Job], results: dict[str, Arrays]
 ) -> Comparison:
-    rows, points, weights = [], [], {}
+    rows: list[tuple] = []
+    points: list[tuple] = []
+    weights: Arrays = {}
     for (method, stage, seed), places in plan.items():
         options = [_under(results[job.name], str(index)) for job, index in places]
         choice = 0

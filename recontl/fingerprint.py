@@ -23,6 +23,8 @@ _LIBRARIES = (
     str(Path(np.__file__).parent.parent),
     "<frozen",
 )
+# These move results about, and compute none.
+_PLUMBING = {f"recontl.{name}" for name in ("files", "fingerprint", "jobs", "store", "workers")}
 
 
 class Fingerprint:
@@ -39,7 +41,11 @@ class Fingerprint:
         if isinstance(value, bool | int | float | complex | str | bytes | None) or value is ...:
             return value
         if isinstance(value, np.ndarray):
-            return value.dtype.str, value.shape, sha256(np.ascontiguousarray(value)).hexdigest()
+            return (
+                value.dtype.str,
+                value.shape,
+                sha256(np.ascontiguousarray(value).data).hexdigest(),
+            )
         if isinstance(value, dict):
             return [(key, self._describe(item)) for key, item in value.items()]
         if isinstance(value, tuple | list):
@@ -58,7 +64,8 @@ class Fingerprint:
         return id(value)
 
     def _is_ours(self, module: str) -> bool:
-        if ours := module.startswith("recontl."):
+        ours = module.startswith("recontl.")
+        if ours and module not in _PLUMBING:
             self.modules.add(module)
         return ours
 

@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from pickle import PicklingError
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -34,7 +35,9 @@ class Job:
 
     def __post_init__(self) -> None:
         reader = Fingerprint()
-        self.name = reader.of([self.function, self.arguments, [job.name for job in self.needs]])
+        self.name: str = reader.of(
+            [self.function, self.arguments, [job.name for job in self.needs]]
+        )
         self.modules = frozenset(reader.modules)
         self.foreign: bool = reader.foreign or any(job.foreign for job in self.needs)
 
@@ -84,11 +87,11 @@ def run_jobs(jobs: Iterable[Job], label: str, scheduler: str | None = None) -> d
             for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                 job = running.pop(future)
                 try:
-                    result = future.result()
+                    unsent = isinstance(future.exception(), PicklingError)
+                    result = None if unsent else future.result()
                     if result is None and scheduler:
                         raise RuntimeError("the cluster's recontl or Python differs from this one")
-                    # If the workers' code is not ours, a cell has changed it: run the job here.
-                    results[job.name] = result or call(job)() or {}
+                    results[job.name] = result or _execute_here(call(job))
                 except FloatingPointError as error:
                     failures.append(str(error))  # the others go on, and are kept
                     continue
@@ -99,6 +102,14 @@ def run_jobs(jobs: Iterable[Job], label: str, scheduler: str | None = None) -> d
     if failures:
         raise FloatingPointError("; ".join(failures))
     return results
+
+
+def _execute_here(call: Callable[[], Arrays | None]) -> Arrays:
+    """For a job that no worker can do: a cell has changed its code, or it cannot be sent."""
+    for name in [name for name in sys.modules if name.startswith("recontl.")]:
+        for value in vars(sys.modules[name]).values():
+            getattr(value, "cache_clear", lambda: None)()  # data that the earlier code made
+    return call() or {}
 
 
 def _execute(

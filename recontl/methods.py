@@ -16,7 +16,7 @@ class Method:
     grid: tuple[tuple[float, float], ...] | None = None
 
 
-GRID = tuple(product((5e-5, 2e-4, 1e-3, 5e-3), (0.0, 0.3)))
+GRID = tuple(product((5e-5, 2e-4, 1e-3, 5e-3), (0.0, 0.5)))
 
 _PAPER = (
     Method("regular", transfers=False),

@@ -58,7 +58,7 @@ def _read(kind: type, root: Path | str, download: bool = False) -> Images:
 
 
 def load_folder(folder: Path | str) -> Images:
-    """The four standard IDX files of MNIST or Fashion-MNIST, gzipped or not, through torchvision."""
+    """The four IDX files of MNIST or Fashion-MNIST, gzipped or not, through torchvision."""
     with TemporaryDirectory() as root:
         raw = Path(root, "MNIST", "raw")
         raw.mkdir(parents=True)
@@ -160,10 +160,10 @@ class Digits(MnistSettings, PaperApplication):
             maximise="accuracy_pct",
         )
 
-    def network(self, stage: Stage, seed: int) -> nn.Module:
+    def new_network(self, stage: Stage, seed: int) -> nn.Module:
         return mlp(WIDTHS)
 
-    def decoder(self) -> nn.Module:
+    def new_decoder(self) -> nn.Module:
         return mlp([WIDTHS[self.feature_layer], 50, 100])
 
     def abundant(self) -> Self:

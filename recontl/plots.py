@@ -1,5 +1,6 @@
 """Figures from tidy tables. Each method has one colour, line style and marker everywhere."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -94,8 +95,9 @@ def dots(table: pd.DataFrame, metric: str, task: str = "target", ax: Axes | None
         )
     for y, (method, values) in enumerate(groups):
         style, (mean, margin) = look(str(method), marker=True), estimate(values)
+        style["linestyle"] = ""
         ax.plot(values, np.full(len(values), y + 0.22), "|", color=style["color"], mew=0.8, ms=4)
-        ax.errorbar(mean, y, xerr=margin, **style | {"linestyle": ""})
+        ax.errorbar(mean, y, xerr=margin, **style)
         label = f"{mean:.4g}" if abs(mean) >= 10 else f"{mean:#.3g}"
         ax.annotate(label, (mean, y), (0, 4), textcoords="offset points", ha="center", size=8)
     ax.set_yticks(range(len(groups)), [str(method) for method, _ in groups])
@@ -113,3 +115,30 @@ def cdfs(samples: Mapping[str, Any], label: str, ax: Axes | None = None) -> Axes
     ax.set(xlabel=label, ylabel="Share of the test set")
     ax.legend(fontsize=8)
     return ax
+
+
+def paired(table: pd.DataFrame, x: str, ax: Axes | None = None) -> Axes:
+    """Differences against each method, for each category of the column `x`, around a zero line."""
+    ax = ax or plt.gca()
+    categories, methods = list(table[x].unique()), list(table["method"].unique())
+    for (category, method), values in table.groupby([x, "method"], sort=False)["value"]:
+        place = categories.index(category) + 0.34 * (methods.index(method) - (len(methods) - 1) / 2)
+        style, (mean, margin) = look(str(method), marker=True), estimate(values)
+        style["linestyle"] = ""
+        ax.plot(
+            np.full(len(values), place - 0.05), values, "_", color=style["color"], mew=0.8, ms=4
+        )
+        ax.errorbar(place, mean, margin, label=method, **style)
+        label = f"{mean:+.2f}".replace("-", "−")
+        ax.annotate(label, (place, mean), (5, 0), textcoords="offset points", va="center", size=8)
+    ax.axhline(0, color="0.7", lw=1, zorder=0)
+    ax.set_xticks(range(len(categories)), [textwrap.fill(str(each), 16) for each in categories])
+    ax.set_xlim(-0.5, len(categories) - 0.35)
+    return ax
+
+
+def legend_above(ax: Axes, prefix: str = "") -> None:
+    """One legend for the whole figure, from this panel's lines."""
+    handles, labels = ax.get_legend_handles_labels()
+    entries = {prefix + label: handle for label, handle in zip(labels, handles, strict=True)}
+    ax.figure.legend(entries.values(), entries, loc="outside upper center", ncols=len(entries))

@@ -1,6 +1,5 @@
 """The method for your own network and data."""
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
@@ -9,12 +8,12 @@ from math import isfinite
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from recontl.application import Application, Task, derive, seeded
 from recontl.datasets import as_data, as_tensor
 from recontl.features import feature_stage, with_features
 from recontl.networks import Standardise, mlp
+from recontl.probing import SAMPLES, checked_call, takes
 from recontl.settings import Stage
 from recontl.training import Data
 
@@ -39,7 +38,7 @@ class Problem(Application):
     #: I(p), from a batch of raw inputs. It is standardised. By default, the input itself.
     common_information: Callable[[Tensor], Tensor] | None = None
     #: From the feature layer to I(p). By default, a dense network with one hidden layer.
-    decoder_model: nn.Module | None = None
+    decoder: nn.Module | None = None
     standardise: bool = True  #: Scale each column, or each channel, by the source's training set.
     pretrained: bool = False  #: Start the source stage from `model`'s own weights.
     name: str = "experiment"
@@ -87,12 +86,12 @@ class Problem(Application):
 
     def _check(self, stage: Stage, task: Task) -> None:
         """Run a few samples through the network, the loss, the metrics and the decoder."""
-        network = self.network(stage, 0).eval()
+        network = self.new_network(stage, 0).eval()
         names = [name for name, _ in network.get_submodule("model").named_modules() if name]
         if self.feature_layer not in names:
             raise ValueError(f"no layer is named {self.feature_layer!r}; choose from {names}")
         layer = network.get_submodule(self.layer_name)
-        rows = torch.arange(11) % len(task.train[0])
+        rows = torch.arange(SAMPLES) % len(task.train[0])
         inputs = task.train[0][rows]
         outputs, features = with_features(network, layer, inputs.clone())
         if not isinstance(outputs, Tensor):
@@ -104,22 +103,22 @@ class Problem(Application):
             )
 
         sets = {k: getattr(task, k) for k in ("train", "valid", "test") if getattr(task, k)}
-        if not _takes(task.loss, outputs, task.train[1][rows]):  # such as 0 and 1 for BCE
+        if not takes(task.loss, outputs, task.train[1][rows]):  # such as 0 and 1 for BCE
             sets = {part: (x, y.float()) for part, (x, y) in sets.items()}
             self._state["tasks"][stage] = replace(task, **sets)
         for _, labels in sets.values():
-            wanted = labels[torch.arange(11) % len(labels)]
-            if _apply(f"the {stage} loss", task.loss, outputs, wanted).shape != ():
+            wanted = labels[torch.arange(SAMPLES) % len(labels)]
+            if checked_call(f"the {stage} loss", task.loss, outputs, wanted).shape != ():
                 raise ValueError(f"the {stage} loss must return one number, the batch's mean")
             for name, metric in task.metrics.items():
-                _apply(f"the metric {name!r}", metric, outputs, wanted)
+                checked_call(f"the metric {name!r}", metric, outputs, wanted)
 
         if stage == "source":
             if len(features) != len(inputs):
                 raise ValueError(f"{self.feature_layer!r} does not give one row for each sample")
             common = self._common(inputs) if self._has_own_common() else inputs
             self._state.update(features=features.shape[1:], common=common.shape[1:])
-            estimate = self.decoder().eval()(features)
+            estimate = self.new_decoder().eval()(features)
             if estimate.shape != common.shape:
                 raise ValueError(
                     f"the decoder gives the shape {tuple(estimate.shape[1:])} for each sample, but "
@@ -153,7 +152,7 @@ class Problem(Application):
             task = replace(task, train=train, valid=valid)
         return task
 
-    def network(self, stage: Stage, seed: int) -> nn.Module:
+    def new_network(self, stage: Stage, seed: int) -> nn.Module:
         other = stage == "target" and self.target_model is not None
         template = self.target_model if other else self.model
         layers = OrderedDict(model=_copy(template, keep=self.pretrained and stage == "source"))
@@ -164,9 +163,9 @@ class Problem(Application):
             layers = OrderedDict(scale=deepcopy(self._state["scale"])) | layers
         return nn.Sequential(layers)
 
-    def decoder(self) -> nn.Module:
-        if self.decoder_model is not None:
-            return _copy(self.decoder_model, keep=False)
+    def new_decoder(self) -> nn.Module:
+        if self.decoder is not None:
+            return _copy(self.decoder, keep=False)
         features, common = self._state["features"], self._state["common"]
         hidden = min(max(2 * common.numel(), 64), 256)
         flatten = nn.Sequential(nn.Unflatten(0, (-1, 1)), nn.Flatten())  # also for one number
@@ -188,46 +187,13 @@ def _scaling(samples: Tensor) -> Standardise:
 
 
 def _copy(template: nn.Module | None, keep: bool) -> nn.Module:
-    """A float32 copy on the CPU, with new weights unless `keep` is set."""
+    """A float32 copy, with new weights in its trainable layers unless `keep`."""
     assert template is not None
     module = deepcopy(template).cpu().float()
     if not keep:
         # Children first, as when the module was built, so that a parent's own rule comes last.
         for part in reversed(list(module.modules())):
-            for rule in ("reset_parameters", "_reset_parameters"):
-                getattr(part, rule, lambda: None)()
-        module.requires_grad_(True)
+            if all(weight.requires_grad for weight in part.parameters()):
+                for rule in ("reset_parameters", "_reset_parameters"):
+                    getattr(part, rule, lambda: None)()
     return module
-
-
-def _takes(loss: Callable, outputs: Tensor, labels: Tensor) -> bool:
-    """Whether the loss and its gradient take labels of this type."""
-    with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
-        try:
-            loss(outputs.detach().requires_grad_(), labels).sum().backward()
-        except (RuntimeError, ValueError):
-            return False
-    return True
-
-
-class _NoCrossing(TorchFunctionMode):
-    """Refuses arithmetic that pairs every sample with every other, as (n, 1) − (n,) does."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
-        shapes = [tuple(each.shape) for each in args[:2] if isinstance(each, Tensor)]
-        if len(shapes) == 2 and (11,) in shapes and (11, 1) in shapes:
-            raise ValueError(f"it would broadcast the shapes {shapes[0]} and {shapes[1]}")
-        return func(*args, **kwargs or {})
-
-
-def _apply(name: str, function: Callable, outputs: Tensor, labels: Tensor) -> Tensor:
-    """The function's value, or an error that gives both shapes."""
-    with warnings.catch_warnings(), _NoCrossing():
-        warnings.filterwarnings("error", "Using a target size")
-        try:
-            return torch.as_tensor(function(outputs, labels))
-        except (RuntimeError, ValueError, IndexError, UserWarning) as error:
-            raise ValueError(
-                f"{name} cannot take outputs of shape {tuple(outputs.shape)} with labels of shape "
-                f"{tuple(labels.shape)}: {error}"
-            ) from None

@@ -113,7 +113,7 @@ class Experiment(Settings):
     """What the paper's applications share."""
 
     #: Settings that only the target stage reads, and those that only L_R reads.
-    target_only: ClassVar = ("target_size", "target_valid_size", "target_schedule")
+    target_only: ClassVar[tuple[str, ...]] = ("target_size", "target_valid_size", "target_schedule")
     decoder_only: ClassVar = ("alpha", "feature_layer", "common")
 
     profile: Profile = "fast"
@@ -122,7 +122,7 @@ class Experiment(Settings):
 
 
 class MnistSettings(Experiment):
-    target_only: ClassVar = (*Experiment.target_only, "target_digit")
+    target_only: ClassVar[tuple[str, ...]] = (*Experiment.target_only, "target_digit")
 
     dataset: Literal["mnist", "fashion"] = "mnist"
     budget: Literal["A", "B"] = "A"
@@ -145,7 +145,7 @@ class MnistSettings(Experiment):
 
 
 class D2DSettings(Experiment):
-    target_only: ClassVar = (*Experiment.target_only, "target_objective")
+    target_only: ClassVar[tuple[str, ...]] = (*Experiment.target_only, "target_objective")
 
     alpha: NonNegative = 3.0
     feature_layer: Annotated[Whole, Field(ge=1, le=5)] = 3

@@ -63,8 +63,8 @@ def source_stage(app: Application, method: Method, seed: int, device: str = "cpu
     """Train the feature stage, the source head and the decoder on L_S + α·L_R."""
     task = app.task("source", seed)
     with seeded(seed, "source", "weights"):
-        network = app.network("source", seed).to(check_device(device))
-        decoder = app.decoder().to(device) if method.reconstructs else None
+        network = app.new_network("source", seed).to(check_device(device))
+        decoder = app.new_decoder().to(device) if method.reconstructs else None
     run = Trained(network, decoder)
     if not (method.learns_source or decoder):
         return _finish(run, task)
@@ -78,7 +78,7 @@ def source_stage(app: Application, method: Method, seed: int, device: str = "cpu
         # I(p) is a data set's third tensor or, if it has none, the scaled input.
         train, valid = (data and (*data, data[0])[:3] for data in (train, valid))
         terms = partial(_combined, task, float(method.learns_source), app.alpha)
-        loss, validate = lambda *batch: terms(*batch)["criterion"], partial(terms, measure=True)  # type: ignore[assignment]
+        loss, validate = lambda *batch: terms(*batch)["criterion"], partial(terms, measure=True)
     else:
         train, valid = train[:2], valid[:2]
 
@@ -121,7 +121,7 @@ def target_stage(
     runs = []
     for _, seed in members:
         with seeded(seed, "target", "weights"):
-            runs.append(Trained(app.network("target", seed).to(check_device(device))))
+            runs.append(Trained(app.new_network("target", seed).to(check_device(device))))
 
     schedule = head_schedule = tasks[0].schedule
     if method.grid:
@@ -179,11 +179,12 @@ def _train_together(
         trains.append(_through(fixed, task.train[:2], device))
         valids.append(_through(fixed, task.valid and task.valid[:2], device))
     orders = [derive(seed, "target", "batches") for _, seed in members]
+    module: nn.Module = heads[0]
+    train, valid = trains[0], valids[0]
     if app.stacks:
+        module = Stack(heads)
         train, valid = (tuple(map(torch.stack, zip(*x, strict=True))) for x in (trains, valids))
-        module, seeds = Stack(heads), orders
-    else:
-        (module,), (train,), (valid,), (seeds,) = heads, trains, valids, orders  # type: ignore[assignment]
+    seeds = orders if app.stacks else orders[0]
 
     names = [f"{app.experiment} target stage, {m.name}, seed {seed}" for m, seed in members]
     validate = partial(_validate, tasks[0])

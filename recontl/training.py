@@ -88,7 +88,7 @@ def fit(
             raise Diverged(step, (~finite).flatten().nonzero().flatten().tolist())
         for name, value in scores.items():
             curves[name].append(value.tolist())
-        curves["step"].append(np.full(lowest.shape, step))
+        curves["step"].append(np.full(lowest.shape, step).tolist())
 
         criterion = scores["criterion"] if valid else torch.full_like(lowest, -step)
         if (improved := criterion < lowest).any():

@@ -8,6 +8,7 @@ from recontl.d2d.channels import Layouts, simulate
 from recontl.d2d.loading import load_gains
 from recontl.d2d.power_control import PowerControl
 from recontl.d2d.solvers import balance, fractional_programming, max_min_powers, rates
+from recontl.d2d.trained import pretrained
 from recontl.settings import D2DScenario as Scenario
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "fractional_programming",
     "load_gains",
     "max_min_powers",
+    "pretrained",
     "rates",
     "simulate",
 ]

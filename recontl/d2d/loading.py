@@ -60,6 +60,8 @@ def _read(path: Path) -> dict[str, np.ndarray]:
 
             return dict(_arrays(read_mat(path)))
         with path.open("rb") as file:
+            if not file.peek().startswith((b"\x93NUMPY", b"PK")):  # else NumPy suspects a pickle
+                raise ValueError("it does not begin like one")
             loaded = np.load(file, allow_pickle=False)
             return dict(_arrays({path.stem: loaded} if isinstance(loaded, np.ndarray) else loaded))
     except Exception as error:  # each library has its own dozen ways to fail on a bad file

@@ -148,14 +148,14 @@ class PowerControl(D2DSettings, PaperApplication):
         n = self.scenario.links
         return [n * n, 3 * n * n // 2, 3 * n * n // 2, n * n, 4 * n, 2 * n, n]
 
-    def network(self, stage: Stage, seed: int) -> nn.Module:
+    def new_network(self, stage: Stage, seed: int) -> nn.Module:
         if self.gains is None:
             scale = _statistics(self.scenario, self.profile, seed)
         else:
             scale = Standardise.of(self.inputs(self.layouts("source", seed)))
         return mlp(self.widths(), Standardise(scale.mean, scale.std), nn.Sigmoid())
 
-    def decoder(self) -> nn.Module:
+    def new_decoder(self) -> nn.Module:
         inputs = self.scenario.links**2
         return mlp([self.widths()[self.feature_layer], 2 * inputs, inputs])
 

@@ -17,7 +17,7 @@ from pydantic import (
 
 from recontl import settings
 from recontl.files import HOME
-from recontl.settings import Count, NonNegative, Settings, Whole
+from recontl.settings import Count, NonNegative, Profile, Settings, Whole
 
 DEFAULT_SEEDS = {"smoke": 2, "fast": 5, "paper": 3}
 D2D_LAYOUTS: dict[str, dict[str, Any]] = {
@@ -31,6 +31,7 @@ class Parameters(Settings):
     #: Inherited settings that a notebook sets itself.
     hidden: ClassVar = {"source_schedule", "target_schedule", "budget", "target_objective"}
 
+    profile: Profile = "fast"
     seeds: Annotated[Count, Field(le=1000)]
 
     @classmethod
@@ -43,7 +44,7 @@ class Parameters(Settings):
         return sorted(cls.model_fields.keys() - cls.hidden)
 
     def changes(self) -> set[str]:
-        """The names of the parameters that differ from the published runs', apart from the seeds."""
+        """The parameters that differ from the published runs', apart from the seeds."""
         fields = type(self).model_fields
         return {k for k, value in self if value != fields[k].default} - {"profile", "seeds"}
 
@@ -133,7 +134,7 @@ def check(notebook: str, values: Mapping[str, Any]) -> Parameters:
     given = {name: value for name, value in values.items() if value is not None}
     seeds = DEFAULT_SEEDS.get(str(given.get("profile", "fast")), 1)
     try:
-        return model(**{"seeds": seeds} | model.presets(given) | given)
+        return model.model_validate({"seeds": seeds} | model.presets(given) | given)
     except ValidationError as error:
         first = error.errors()[0]
         culprit = f"{first['loc'][0]} = {first['input']!r}: " if first["loc"] else ""

@@ -14,6 +14,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import safetensors.numpy
 from IPython.display import Image, Markdown, display
+from torch import nn
 
 from recontl import experiment, plots
 from recontl.application import Application, PaperApplication
@@ -47,6 +48,7 @@ class Study:
         self.folder = self.results / self.profile / notebook
         self._settings: list[dict[str, Any]] = []
         self._written: set[Path] = set()
+        self._reserved: dict[str, Any] = {}
         plots.use_style()
 
         if self.redraw:
@@ -126,6 +128,12 @@ class Study:
             safetensors.numpy.load(weights.read_bytes()),
         )
 
+    def keep_weights(self, name: str, module: Callable[[], nn.Module]) -> None:
+        """Record a module's weights. A redraw does not call for the module."""
+        if not self.redraw:
+            arrays = {key: value.numpy() for key, value in module().state_dict().items()}
+            self._keep(self.folder / f"{name}.safetensors", safetensors.numpy.save(arrays))
+
     def _keep(self, path: Path, content: str | bytes) -> None:
         write(path, content)
         self._written.add(path)
@@ -165,7 +173,7 @@ class Study:
         """Save the current figure as PNG and PDF, and show it with its caption."""
         figure, name = plt.gcf(), f"{self.notebook}-{name}"
         if self.warning:
-            figure.suptitle(self.warning, color="#B00020", size=9, wrap=True)
+            figure.supxlabel(self.warning, color="#B00020", size=9, wrap=True)
         files = {"png": BytesIO(), "pdf": BytesIO()}
         figure.savefig(files["png"], format="png", dpi=130, metadata={"Software": None})
         figure.savefig(files["pdf"], format="pdf", dpi=200, metadata={"CreationDate": None})
@@ -182,7 +190,15 @@ class Study:
         table = table.reset_index(drop=not any(table.index.names))
         tables.save_table(table, self.out / "figures", name)
         caption = " ".join(f"{caption} {self.warning}".split())
-        display(Markdown(f"**Table `{name}`.** {caption}\n\n{tables.markdown(table)}"))
+        shown = Markdown(f"**Table `{name}`.** {caption}\n\n{tables.markdown(table)}")
+        display(shown)
+        if name in self._reserved:
+            self._reserved[name].update(shown)
+
+    def reserve(self, name: str) -> None:
+        """Keep a place here for a table that a later cell computes."""
+        note = Markdown("*A table appears here once the notebook has run to its end.*")
+        self._reserved[f"{self.notebook}-{name}"] = display(note, display_id=True)
 
     def results_table(
         self, metrics: pd.DataFrame, rows: Mapping[str, tuple[str, str, str]]
@@ -212,11 +228,11 @@ class Study:
 
     def sizes_table(self, app: Application) -> None:
         """The networks' sizes in training and at inference."""
-        source, target = (app.network(stage, 0) for stage in STAGES)
+        source, target = (app.new_network(stage, 0) for stage in STAGES)
         assert isinstance(target, Iterable)
         layers = list(target)
         head = layers[layers.index(target.get_submodule(app.layer_name)) + 1 :]
-        sizes = [count_parameters(each) for each in (source, app.decoder(), target)]
+        sizes = [count_parameters(each) for each in (source, app.new_decoder(), target)]
         trained = sum(map(count_parameters, head))
         table = pd.DataFrame(
             [

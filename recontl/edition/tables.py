@@ -78,9 +78,18 @@ def markdown(table: pd.DataFrame) -> str:
     return table.to_markdown(index=False, disable_numparse=True) + "\n"
 
 
-_TEX = {"±": r"$\pm$", "−": "$-$", "×": r"$\times$", "↑": r"$\uparrow$", "↓": r"$\downarrow$",
-        "α": r"$\alpha$", "†": r"\dag{}", "²": "$^2$", "≥": r"$\geq$", "≤": r"$\leq$", "µ": r"$\mu$",
-        "→": r"$\to$", "<": "$<$", ">": "$>$"}  # fmt: skip
+_TEX = {
+    "±": r"$\pm$",
+    "−": "$-$",
+    "×": r"$\times$",
+    "¼": "1/4",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    "α": r"$\alpha$",
+    "†": r"\dag{}",
+    "…": r"\dots{}",
+    ">": "$>$",
+}
 
 
 def save_table(table: pd.DataFrame, figures: Path, name: str) -> None:

@@ -89,11 +89,11 @@ def bayes(measurements: Tensor, sensing: Sensing, scenario: MisoScenario = PAPER
     axis = torch.arange(REGION_M[0] + 0.25, REGION_M[1], 0.5, dtype=torch.float64)
     grid = torch.cartesian_prod(axis, axis)
     rho, a = geometry(grid, scenario)
-    eps, A = scenario.rician_factor, sensing.matrix().cdouble()
+    eps, A = scenario.rician_factor, sensing.matrix().to(torch.cdouble)
     spectrum, basis = torch.linalg.eigh(A @ A.mH)
     mean = (rho * eps / (1 + eps)).sqrt() * torch.einsum("mtk,gmk->gmt", basis.mH @ A, a)
     variance = rho / (1 + eps) * spectrum + 1
-    r = torch.einsum("mst,nmt->nms", basis.mH, measurements.cdouble())
+    r = torch.einsum("mst,nmt->nms", basis.mH, measurements.to(torch.cdouble))
 
     # −Σ |r − mean|²/variance, multiplied out, is one matrix product for all users and places.
     users = torch.cat([r.abs().square(), r.real, r.imag], -1).flatten(1)

@@ -118,6 +118,12 @@ class Localisation(MisoSettings, PaperApplication):
         """Users as the network takes them."""
         return as_reals(self.sensing(seed).measure(users.channels, users.noise))
 
+    def common_information(self, users: Users) -> Tensor:
+        """I(p) before it is standardised, if it is not the input."""
+        if self.common == "factors":
+            return factors(users.positions_m).flatten(1)
+        return as_reals(users.channels)
+
     def profiles(self) -> Profiles:
         return SCHEDULES
 
@@ -129,12 +135,7 @@ class Localisation(MisoSettings, PaperApplication):
             for u in sets
         ]
         if stage == "source" and self.common != "input":
-            common = [
-                factors(u.positions_m).flatten(1)
-                if self.common == "factors"
-                else as_reals(u.channels)
-                for u in sets
-            ]
+            common = [self.common_information(users) for users in sets]
             scale = Standardise.of(common[0])
             data = [[*each, scale(values)] for each, values in zip(data, common, strict=True)]
 
@@ -157,13 +158,13 @@ class Localisation(MisoSettings, PaperApplication):
         """What comes before the first dense layer."""
         return deepcopy(_statistics(self.scenario, self.profile, seed))
 
-    def network(self, stage: Stage, seed: int) -> nn.Module:
+    def new_network(self, stage: Stage, seed: int) -> nn.Module:
         scale, trunk = self.scaling(seed), [6 * self.scenario.pilots, *FEATURE_WIDTHS]
         if self.beamforms(stage):
             return mlp([*trunk, 100, 100, 96], scale, UnitBeams())
         return mlp([*trunk, 125, 100, 75, 50, 2], scale, InRegion())
 
-    def decoder(self) -> nn.Module:
+    def new_decoder(self) -> nn.Module:
         outputs = {"factors": 9, "channel": 96, "input": 6 * self.scenario.pilots}[self.common]
         return mlp([FEATURE_WIDTHS[self.feature_layer - 1], 50, 50, outputs])
 

@@ -1,0 +1,106 @@
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import savemat
+
+from recontl import d2d
+
+GAINS = d2d.simulate(6, d2d.Scenario(links=4)).gains.astype(float)
+PHASES = np.exp(6j * np.random.default_rng(0).random(GAINS.shape))
+
+
+def save_v73(path, **arrays):
+    """As MATLAB's `save -v7.3` does: HDF5 behind a header, with the axes reversed."""
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, array in arrays.items():
+            if np.iscomplexobj(array):
+                array = np.rec.fromarrays([array.real, array.imag], names="real,imag")
+            file.create_dataset(name, data=array.T).attrs["MATLAB_class"] = np.bytes_("double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+SAVERS = {
+    "a.npy": lambda path, array: np.save(path, array),
+    "a.npz": lambda path, array: np.savez(path, H=array, note=np.arange(3), info={"by": "me"}),
+    "my données.MAT": lambda path, array: savemat(path, {"H": array, "N": 4, "name": "x"}),
+    "struct.mat": lambda path, array: savemat(path, {"run": {"H": array, "N": 4}}),
+    "v73.mat": lambda path, array: save_v73(path, H=array, N=np.full((1, 1), 4.0)),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [
+        (GAINS, {}),
+        (np.moveaxis(GAINS, 0, -1), {}),
+        (np.sqrt(GAINS) * PHASES, {}),
+        (10 * np.log10(GAINS), {"unit": "db"}),
+        (-np.sqrt(GAINS), {"unit": "amplitude"}),
+        (GAINS.swapaxes(1, 2), {"transmitter_first": True}),
+    ],
+)
+def test_every_form_gives_the_same_gains(tmp_path, name, stored, options):
+    SAVERS[name](tmp_path / name, stored)
+    assert_allclose(d2d.load_gains(tmp_path / name, **options), GAINS, rtol=1e-12)
+
+
+def test_one_matrix_a_cube_and_zero_cross_gains(tmp_path):
+    np.save(path := tmp_path / "g.npy", np.eye(3, dtype=int))
+    assert_array_equal(d2d.load_gains(path), np.eye(3)[None])
+    np.save(path, np.moveaxis(GAINS[:4], 0, -1))
+    assert_array_equal(d2d.load_gains(path, layouts="last"), GAINS[:4])
+
+
+def test_several_arrays_need_a_key(tmp_path):
+    np.savez(path := tmp_path / "g.npz", first=2 * GAINS, second=GAINS)
+    with pytest.raises(ValueError, match=r"first \(6, 4, 4\), second .*gains_key"):
+        d2d.load_gains(path)
+    with pytest.raises(ValueError, match="no array is named 'third'"):
+        d2d.load_gains(path, key="third")
+    assert_array_equal(d2d.load_gains(path, key="second"), GAINS)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (10 * np.log10(GAINS), "decibels"),
+        (GAINS[:4], "ambiguous"),
+        (GAINS * np.nan, "NaN"),
+        (GAINS * (1 - np.eye(4)), "direct gain"),
+        (GAINS.reshape(6, 16), r"N×N.*\(6, 16\)"),
+        (np.array([{"a": 1}]), "pickled"),
+    ],
+)
+def test_bad_values_name_their_cause(tmp_path, array, cause):
+    np.save(tmp_path / "g.npy", array)
+    with pytest.raises(ValueError, match=cause):
+        d2d.load_gains(tmp_path / "g.npy")
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_cut_off_file_says_so(tmp_path, name):
+    SAVERS[name](path := tmp_path / name, GAINS)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(ValueError, match="cut off"):
+        d2d.load_gains(path)
+
+
+def test_another_format_says_so(tmp_path):
+    for name in ("g.csv", "g.npy", "g.mat"):
+        (tmp_path / name).write_text("1,2\n3,4\n" * 40)
+        with pytest.raises(ValueError, match=r"format must be|not a plain") as error:
+            d2d.load_gains(tmp_path / name)
+        assert "pickle" not in str(error.value)
+
+
+def test_given_layouts_are_split_without_overlap():
+    gains = d2d.simulate(2000).gains
+    app = d2d.PowerControl(gains=gains)
+    parts = [app.layouts(part, seed=1) for part in app.sizes()]
+    assert [len(part) for part in parts] == [200, 200, 200, 200, 1200]
+    assert len(np.unique(np.concatenate(parts), axis=0)) == 2000
+    with pytest.raises(ValueError, match="too few layouts: 150"):
+        d2d.PowerControl(gains=gains[:150])
