@@ -30,6 +30,6 @@ def __getattr__(name: str) -> object:
     """Import on first use: torch takes seconds to load, and the command line must not wait."""
     if name in _HOMES:
         return getattr(import_module(f"recontl.{_HOMES[name]}"), name)
-    if name in ("d2d", "miso", "mnist", "plots"):
+    if name in ("d2d", "miso", "mnist", "plots", "summary"):
         return import_module(f"recontl.{name}")
     raise AttributeError(f"module 'recontl' has no attribute {name!r}")

@@ -74,8 +74,8 @@ class Application(ABC):
         """A copy without the settings that the source stage ignores, so that runs can share it."""
         return self
 
-    def check_comparable(self) -> None:  # noqa: B027
-        """Raise an error if a comparison would have nothing to score."""
+    def check_comparable(self, tuning: bool) -> None:  # noqa: B027
+        """Raise an error if a comparison would have nothing to score, or to tune on."""
 
     def abundant(self) -> Self:
         """A copy with plenty of target data."""

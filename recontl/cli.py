@@ -127,8 +127,8 @@ def run(arguments: argparse.Namespace) -> None:
     results = records.published() if arguments.redraw or arguments.publish else out / "results"
     if (table := tables.save_overview(results, out / "figures", profile)) is not None:
         print(f"\nTarget task on test data, {profile} profile: mean ± 95% interval over seeds.")
-        changed = {key for values in runs.values() for key in values} - {"profile", "seeds"}
-        print(f"With your own {', '.join(sorted(changed))}.\n" * bool(changed), end="")
+        for name, changed in records.changes(results / profile).items():
+            print(f"Changed scenario in {name}: {', '.join(changed)}.")
         print("Smoke test: these are not results.\n" * (profile == "smoke"))
         print(tables.markdown(table))
     print(f"Done in {time.monotonic() - start:.0f} s. Notebooks, figures and results are in {out}")

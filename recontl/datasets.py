@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from recontl.application import seeded
 from recontl.training import Data
@@ -16,6 +16,11 @@ def as_data(data: Any, name: str) -> Data:
     if isinstance(data, Dataset):
         data = DataLoader(data, batch_size=256)
     if isinstance(data, DataLoader):
+        if data.drop_last:  # it is read only once, so what it dropped would be lost for good
+            sampler = None if isinstance(data.dataset, IterableDataset) else data.sampler
+            data = DataLoader(
+                data.dataset, data.batch_size, sampler=sampler, collate_fn=data.collate_fn
+            )
         with seeded(0):  # a loader that shuffles gives the same order every time
             batches = [b if isinstance(b, tuple | list) else [b] for b in data]
         if not batches:
@@ -49,4 +54,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if not all(bound.isfinite() for bound in tensor.aminmax()):
         first = (~tensor.isfinite()).nonzero()[0, 0]
         raise ValueError(f"{name} hold NaN or infinity, first in sample {first}")
+    if values.dtype == torch.float64 and len(values) > 10:
+        low, high = values.aminmax(dim=0)
+        if (((share := (high - low) / high.abs()) > 1e-12) & (share < 1e-6)).any():
+            raise ValueError(f"{name} vary too little for float32: subtract each column's offset")
     return tensor

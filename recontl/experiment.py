@@ -80,14 +80,16 @@ def run(
     scheduler: str | None = None,
 ) -> list[Comparison]:
     """`compare` for several applications at once, with the learning curves and the weights too."""
-    chosen = list(dict.fromkeys(map(find_method, methods)))
+    chosen = list(
+        dict.fromkeys(map(find_method, [methods] if isinstance(methods, str) else methods))
+    )
     numbers = list(dict.fromkeys(seeds if isinstance(seeds, Iterable) else range(seeds)))
     if not numbers or min(numbers) < 0 or not chosen:
         raise ValueError("give at least one method and one seed, and no negative seed")
     if not scheduler:
         check_device(device)
     for app in apps:
-        app.check_comparable()
+        app.check_comparable(tuning=any(len(method.grid or ()) > 1 for method in chosen))
     plans = [_plan(app, chosen, numbers, device) for app in apps]
     references = [{seed: Job(_references, (app, seed)) for seed in numbers} for app in apps]
 

@@ -64,6 +64,21 @@ def feature_stage(network: nn.Module, layer: nn.Module, inputs: Tensor) -> dict[
     return {k: v for k, v in network.state_dict(keep_vars=True).items() if id(v) in used}
 
 
+def freeze(
+    network: nn.Module, layer: str, source: dict[str, Tensor], example: Tensor
+) -> list[Tensor]:
+    """Copy the source's feature stage into the network, and return the weights that this froze."""
+    stage = feature_stage(network, network.get_submodule(layer), example)
+    for name, tensor in stage.items():
+        if name not in source or source[name].shape != tensor.shape:
+            raise ValueError(
+                f"the source network has no {name} of shape {tuple(tensor.shape)}: it must come "
+                "from train_source, and match the target network up to the feature layer"
+            )
+        tensor.data.copy_(source[name])
+    return [tensor.requires_grad_(False) for tensor in stage.values() if tensor.requires_grad]
+
+
 class PartlyFrozen(nn.Module):
     """Runs a module in evaluation mode up to its feature layer, and in the current mode after it.
 

@@ -85,6 +85,12 @@ class Fingerprint:
                 value = value.fget if isinstance(value, property) else value.__func__
             if isinstance(value, ModuleType):
                 self._is_ours(value.__name__)
+                if value.__name__ == "torch.nn.functional":  # whose losses a cell may replace
+                    yield [
+                        list(self._function(f, False))
+                        for k, f in vars(value).items()
+                        if k.endswith(("_loss", "entropy", "_logits"))
+                    ]
             elif isinstance(value, type):
                 if self._is_ours(value.__module__) and value.__module__ == home:
                     yield name, list(self._members(value, home))

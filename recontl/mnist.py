@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -20,6 +21,9 @@ from recontl.settings import MnistSettings, Schedule, Stage
 # Of the 18,516 training images of 0, 1 and 8: target validation, target training and source
 # validation. The source trains on the rest. Other digits are split in the same proportions.
 BUDGETS = {"A": (834, 92, 5277), "B": (926, 926, 5000)}
+SHIPPED = Path(__file__).parent / "data" / "mnist"
+# Being a constant of this module, it is part of what decides whether a run is reused.
+SHIPPED_CHECKSUMS = [crc32(path.read_bytes()) for path in sorted(SHIPPED.glob("*.gz"))]
 WIDTHS = (100, 50, 25, 10, 1)
 
 _SOURCE = Schedule(epochs=100, batch=500, rate=1e-3)
@@ -78,7 +82,7 @@ def download_fashion(root: Path | str) -> Images:
 @cache
 def shipped() -> Images:
     """MNIST, from the files in the package."""
-    return load_folder(Path(__file__).parent / "data" / "mnist")
+    return load_folder(SHIPPED)
 
 
 def shrink(pixels: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """The method for your own network and data."""
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from math import isfinite
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 
 from recontl.application import Application, Task, derive, seeded
 from recontl.datasets import as_data, as_tensor
-from recontl.features import feature_stage, with_features
+from recontl.features import feature_stage, freeze, with_features
 from recontl.networks import Standardise, mlp
-from recontl.probing import SAMPLES, checked_call, takes
+from recontl.probing import checked_task, sample
 from recontl.settings import Stage
 from recontl.training import Data
 
@@ -29,7 +30,7 @@ class Problem(Application):
 
     model: nn.Module  #: Maps a batch of inputs to the source task's outputs.
     feature_layer: str  #: A name from `model.named_modules()`.
-    source: Task
+    source: Task  #: The task with plenty of data.
     target: Task | None = None  #: May be added later, with `dataclasses.replace`.
     _: KW_ONLY
     alpha: float = 3.0  #: The weight of the reconstruction loss.
@@ -39,9 +40,12 @@ class Problem(Application):
     common_information: Callable[[Tensor], Tensor] | None = None
     #: From the feature layer to I(p). By default, a dense network with one hidden layer.
     decoder: nn.Module | None = None
-    standardise: bool = True  #: Scale each column, or each channel, by the source's training set.
-    pretrained: bool = False  #: Start the source stage from `model`'s own weights.
+    pretrained: bool = False  #: Start the source stage from the weights that `model` has.
+    #: Scale the inputs by the source's training set. By default, unless `pretrained`.
+    standardise: bool | None = None
     name: str = "experiment"
+    #: What the checks found: the tasks as tensors, the input scaling and the decoder's shapes.
+    _state: dict = field(default_factory=dict, init=False, repr=False)
 
     @property
     def experiment(self) -> str:
@@ -54,20 +58,24 @@ class Problem(Application):
     def __post_init__(self) -> None:
         if not (isfinite(self.alpha) and self.alpha >= 0):
             raise ValueError(f"alpha must be zero or more, not {self.alpha}")
-        given = {"source": self.source, "target": self.target}
-        self._state.update(tasks={k: self._read(k, task) for k, task in given.items() if task})
+        given: dict[Stage, Task | None] = {"source": self.source, "target": self.target}
+        tasks = {stage: self._read(stage, task) for stage, task in given.items() if task}
+        inputs = tasks["source"].train[0]
+        self._state.update(tasks=tasks, inputs=sample(inputs), scale={})
+        wanted = not self.pretrained if self.standardise is None else self.standardise
+        if wanted and inputs.is_floating_point():
+            self._state["scale"] = {"scale": self._scaling(inputs)}
         with seeded(0), torch.no_grad():
-            for stage, task in self._state["tasks"].items():
-                self._check(stage, task)
-
-    @property
-    def _state(self) -> dict:
-        return self.__dict__.setdefault("_checked", {})
+            networks = {stage: self.new_network(stage, 0).eval() for stage in tasks}
+            for stage, network in networks.items():
+                tasks[stage] = checked_task(stage, tasks[stage], self._check_network(network))
+            self._check_features(networks)
+            self._warn_of_fixed_weights()
 
     def _read(self, stage: str, task: Task) -> Task:
         """The task with its data as tensors. Whole-number inputs stay so only for an embedding."""
-        tokens = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.model.modules())
-        sets = {}
+        tokens = self._has(nn.Embedding, nn.EmbeddingBag)
+        sets: dict = {}
         for part in ("train", "valid", "test"):
             if getattr(task, part) is not None:
                 inputs, labels = as_data(getattr(task, part), f"the {stage} task's {part} set")
@@ -80,54 +88,70 @@ class Problem(Application):
                         f"inputs of the {stage} task's {part} set have the shape "
                         f"{tuple(ready.shape[1:])}, but the source's have {tuple(shape)}"
                     )
-        if task.maximise is not None and task.maximise not in task.metrics:
-            raise ValueError(f"maximise={task.maximise!r} is not among {list(task.metrics)}")
-        return replace(task, **sets)  # type: ignore[arg-type]
+        return replace(task, **sets)
 
-    def _check(self, stage: Stage, task: Task) -> None:
-        """Run a few samples through the network, the loss, the metrics and the decoder."""
-        network = self.new_network(stage, 0).eval()
+    def _has(self, *kinds: type) -> bool:
+        return any(isinstance(module, kinds) for module in self.model.modules())
+
+    def _scaling(self, samples: Tensor) -> Standardise:
+        """By channel for images and one-dimensional convolutions, and else along the last axis."""
+        channel = 1 if samples.ndim > 3 or self._has(nn.Conv1d) else samples.ndim - 1
+        return Standardise.of(samples, tuple(k for k in range(samples.ndim) if k != channel))
+
+    def _check_network(self, network: nn.Module) -> Tensor:
+        """Its outputs for a few samples, once the feature layer is known to be usable."""
         names = [name for name, _ in network.get_submodule("model").named_modules() if name]
         if self.feature_layer not in names:
             raise ValueError(f"no layer is named {self.feature_layer!r}; choose from {names}")
-        layer = network.get_submodule(self.layer_name)
-        rows = torch.arange(SAMPLES) % len(task.train[0])
-        inputs = task.train[0][rows]
+        layer, inputs = network.get_submodule(self.layer_name), self._state["inputs"]
         outputs, features = with_features(network, layer, inputs.clone())
         if not isinstance(outputs, Tensor):
             raise ValueError(f"the model must return one tensor, not a {type(outputs).__name__}")
+        if len(features) != len(inputs):
+            raise ValueError(f"{self.feature_layer!r} does not give one row for each sample")
         frozen = feature_stage(network, layer, inputs)
-        if all(name in frozen for name, _ in network.named_parameters()):
+        if all(k in frozen or not w.requires_grad for k, w in network.named_parameters()):
+            raise ValueError(f"no weights come after {self.feature_layer!r}: choose an earlier one")
+        return outputs
+
+    def _check_features(self, networks: dict[Stage, nn.Module]) -> None:
+        """The target network must compute the source's features, and the decoder must fit them."""
+        inputs, seen = self._state["inputs"], []
+        for network in networks.values():
+            freeze(network, self.layer_name, networks["source"].state_dict(), inputs)
+            with seeded(0):
+                layer = network.get_submodule(self.layer_name)
+                seen.append(with_features(network, layer, inputs.clone())[1])
+        if seen[0].shape != seen[-1].shape or not torch.allclose(seen[0], seen[-1], atol=1e-5):
+            raise ValueError("target_model must match model up to the feature layer")
+
+        common = self._common(inputs) if self._has_own_common() else inputs
+        self._state.update(features=seen[0].shape[1:], common=common.shape[1:])
+        if (estimate := self.new_decoder().eval()(seen[0])).shape != common.shape:
             raise ValueError(
-                f"no weights come after {self.feature_layer!r}: choose an earlier layer"
+                f"the decoder gives the shape {tuple(estimate.shape[1:])} for each sample, but "
+                f"the common information has {tuple(common.shape[1:])}"
             )
 
-        sets = {k: getattr(task, k) for k in ("train", "valid", "test") if getattr(task, k)}
-        if not takes(task.loss, outputs, task.train[1][rows]):  # such as 0 and 1 for BCE
-            sets = {part: (x, y.float()) for part, (x, y) in sets.items()}
-            self._state["tasks"][stage] = replace(task, **sets)
-        for _, labels in sets.values():
-            wanted = labels[torch.arange(SAMPLES) % len(labels)]
-            if checked_call(f"the {stage} loss", task.loss, outputs, wanted).shape != ():
-                raise ValueError(f"the {stage} loss must return one number, the batch's mean")
-            for name, metric in task.metrics.items():
-                checked_call(f"the metric {name!r}", metric, outputs, wanted)
+    def _warn_of_fixed_weights(self) -> None:
+        first, second = (self.new_network("target", 0).named_parameters() for _ in range(2))
+        fixed = [
+            name.removeprefix("model.")
+            for (name, a), (_, b) in zip(first, second, strict=True)
+            if a.requires_grad and a.min() < a.max() and torch.equal(a, b)
+        ]
+        if fixed:
+            message = f"no reset_parameters() redraws {fixed}, so every run starts from your values"
+            warnings.warn(message, stacklevel=4)
 
-        if stage == "source":
-            if len(features) != len(inputs):
-                raise ValueError(f"{self.feature_layer!r} does not give one row for each sample")
-            common = self._common(inputs) if self._has_own_common() else inputs
-            self._state.update(features=features.shape[1:], common=common.shape[1:])
-            estimate = self.new_decoder().eval()(features)
-            if estimate.shape != common.shape:
-                raise ValueError(
-                    f"the decoder gives the shape {tuple(estimate.shape[1:])} for each sample, but "
-                    f"the common information has {tuple(common.shape[1:])}"
-                )
+    def check_comparable(self, tuning: bool) -> None:
+        if self.target is None or self.target.test is None:
+            raise ValueError("a comparison needs a target task with a test set: Task(…, test=…)")
+        if tuning and not self.task("target", 0).valid:
+            raise ValueError("tuning needs a target validation set, or five training samples")
 
     def _has_own_common(self) -> bool:
-        tokens = not self._state["tasks"]["source"].train[0].is_floating_point()
-        return tokens or self.common_information is not None
+        return not self._state["scale"] or self.common_information is not None
 
     def _common(self, inputs: Tensor) -> Tensor:
         with torch.no_grad():
@@ -147,21 +171,20 @@ class Problem(Application):
             valid, train = (_rows(task.train, rows) for rows in (order[:held], order[held:]))
             task = replace(task, train=train, valid=valid)
         if stage == "source" and self._has_own_common():
-            scale = _scaling(self._common(task.train[0]))
+            scale = self._scaling(self._common(task.train[0]))
             train, valid = (d and (*d, scale(self._common(d[0]))) for d in (task.train, task.valid))
             task = replace(task, train=train, valid=valid)
         return task
 
     def new_network(self, stage: Stage, seed: int) -> nn.Module:
-        other = stage == "target" and self.target_model is not None
-        template = self.target_model if other else self.model
-        layers = OrderedDict(model=_copy(template, keep=self.pretrained and stage == "source"))
-        inputs = self._state["tasks"]["source"].train[0]
-        if self.standardise and inputs.is_floating_point():
-            if "scale" not in self._state:
-                self._state["scale"] = _scaling(inputs)
-            layers = OrderedDict(scale=deepcopy(self._state["scale"])) | layers
-        return nn.Sequential(layers)
+        template = (
+            self.model if stage == "source" or self.target_model is None else self.target_model
+        )
+        model = _copy(template, keep=self.pretrained and stage == "source")
+        network = nn.Sequential(OrderedDict(deepcopy(self._state["scale"]), model=model))
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            network.eval()(self._state["inputs"].clone())
+        return network
 
     def new_decoder(self) -> nn.Module:
         if self.decoder is not None:
@@ -171,24 +194,14 @@ class Problem(Application):
         flatten = nn.Sequential(nn.Unflatten(0, (-1, 1)), nn.Flatten())  # also for one number
         return mlp([features.numel(), hidden, common.numel()], flatten, nn.Unflatten(1, common))
 
-    def check_comparable(self) -> None:
-        if self.target is None or self.target.test is None:
-            raise ValueError("a comparison needs a target task with a test set: Task(…, test=…)")
-
 
 def _rows(data: Data, rows: Tensor) -> Data:
     inputs = data[0][rows]
     return inputs, inputs if data[1] is data[0] else data[1][rows]
 
 
-def _scaling(samples: Tensor) -> Standardise:
-    """By column for vectors and sequences of them, and by channel for images."""
-    return Standardise.of(samples, (0, *range(2, samples.ndim)) if samples.ndim > 3 else (0,))
-
-
-def _copy(template: nn.Module | None, keep: bool) -> nn.Module:
-    """A float32 copy, with new weights in its trainable layers unless `keep`."""
-    assert template is not None
+def _copy(template: nn.Module, keep: bool) -> nn.Module:
+    """A float32 copy, with new weights in its trainable layers unless `keep` is set."""
     module = deepcopy(template).cpu().float()
     if not keep:
         # Children first, as when the module was built, so that a parent's own rule comes last.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from recontl.application import Application, Task, derive, seeded
-from recontl.features import WithDecoder, cut, feature_stage
+from recontl.features import WithDecoder, cut, freeze
 from recontl.methods import Method, find_method
 from recontl.networks import Chain, Stack, unroll
 from recontl.settings import Schedule
@@ -136,7 +136,7 @@ def target_stage(
         frozen = [
             weight
             for run, source in zip(runs, sources, strict=True)
-            for weight in _freeze(run.network, app.layer_name, source, example)
+            for weight in freeze(run.network, app.layer_name, source, example)
         ]
         train(head_schedule, frozen=True)
         for weight in frozen:
@@ -144,22 +144,6 @@ def target_stage(
     if method.fine_tunes or not method.transfers:
         train(schedule, frozen=False)
     return [_finish(run, task) for run, task in zip(runs, tasks, strict=True)]
-
-
-def _freeze(network: nn.Module, layer: str, source: State, example: Tensor) -> list[Tensor]:
-    """Copy the source's feature stage into the network, and return the weights that this froze."""
-    stage = feature_stage(network, network.get_submodule(layer), example)
-    for name, tensor in stage.items():
-        if name not in source or source[name].shape != tensor.shape:
-            raise ValueError(
-                f"the source network has no {name} of shape {tuple(tensor.shape)}: it must come "
-                "from train_source, and match the target network up to the feature layer"
-            )
-        tensor.data.copy_(source[name])
-    frozen = [tensor.requires_grad_(False) for tensor in stage.values() if tensor.requires_grad]
-    if not any(weight.requires_grad for weight in network.parameters()):
-        raise ValueError("no weights come after the feature layer: choose an earlier one")
-    return frozen
 
 
 def _train_together(
@@ -211,7 +195,8 @@ def _validate(task: Task, outputs: Tensor, labels: Tensor) -> dict[str, Tensor]:
     loss = task.loss(outputs, labels)
     if task.maximise is None:
         return {"loss": loss, "criterion": loss}
-    metric = task.metrics[task.maximise](outputs, labels).reshape(*loss.shape, -1).float().mean(-1)
+    values = torch.as_tensor(task.metrics[task.maximise](outputs, labels), device=loss.device)
+    metric = values.reshape(*loss.shape, -1).float().mean(-1)
     return {"loss": loss, task.maximise: metric, "criterion": -metric}
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from recontl.settings import Schedule
 
@@ -66,7 +67,7 @@ def fit(
     lowest = torch.full(np.shape(seeds), torch.inf, device=train[0].device)
     recent, curves = [], defaultdict(list)
 
-    module.train()
+    _start_training(module)
     for step, (inputs, *labels) in zip(range(1, steps + 1), batches(train, batch, seeds)):  # noqa: B905
         losses = loss(module(inputs), *labels)
         adam.zero_grad()
@@ -82,7 +83,7 @@ def fit(
         recent.clear()
         if valid:
             scores |= validate(predict(module, valid[0], axis), *valid[1:])
-            module.train()
+            _start_training(module)
         finite = torch.stack(list(scores.values())).isfinite().all(0)
         if not finite.all():
             raise Diverged(step, (~finite).flatten().nonzero().flatten().tolist())
@@ -99,6 +100,13 @@ def fit(
         report_progress.get(lambda share: None)(step / steps)
 
     return Fit(best, {k: torch.tensor(np.array(v)).view(len(v), -1) for k, v in curves.items()})
+
+
+def _start_training(module: nn.Module) -> None:
+    """Training mode, except that a frozen BatchNorm keeps its statistics."""
+    for part in module.train().modules():
+        if isinstance(part, _NormBase) and part.affine and not part.weight.requires_grad:
+            part.eval()
 
 
 def batches(data: Data, batch: int, seeds: int | Sequence[int]) -> Iterator[list[Tensor]]:
@@ -122,9 +130,10 @@ def batches(data: Data, batch: int, seeds: int | Sequence[int]) -> Iterator[list
 def predict(module: nn.Module, inputs: Tensor, axis: int = 0) -> Any:
     """The module's outputs in evaluation mode, a few megabytes of input at a time."""
     module.eval()
-    rows = max(1, 2**19 // inputs.shape[axis + 1 :].numel())
+    rows = min(max(4, 2**19 // inputs.shape[axis + 1 :].numel()), 8192)
+    chunks = inputs.tensor_split(-(-inputs.shape[axis] // rows), axis)  # even, so none is one row
     # A lone module may be a user's, and may work in place.
-    parts = [module(part if axis else part.clone()) for part in inputs.split(min(rows, 8192), axis)]
+    parts = [module(part if axis else part.clone()) for part in chunks]
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], tuple):

@@ -103,6 +103,17 @@ def test_an_edit_in_a_cell_never_gets_the_old_result(count, edit):
     assert_frame_equal(count()[0], old, check_exact=True)
 
 
+def test_replacing_one_of_torchs_losses_never_gets_the_old_result(count, monkeypatch):
+    old, _ = count()
+    monkeypatch.setattr("torch.nn.functional.mse_loss", lambda a, b: (a - b).abs().mean())
+    assert not count()[0].equals(old)
+
+
+def test_unedited_code_runs_in_the_workers(count, monkeypatch):
+    monkeypatch.setattr("recontl.jobs._execute_here", None)
+    assert count()[1] == 5
+
+
 def test_code_from_outside_the_package_is_never_kept(count, empty_cache):
     class Mine(d2d.PowerControl):
         pass

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
+from scipy.sparse import csc_array
 
 from recontl import d2d
 
@@ -52,6 +53,15 @@ def test_one_matrix_a_cube_and_zero_cross_gains(tmp_path):
     assert_array_equal(d2d.load_gains(path), np.eye(3)[None])
     np.save(path, np.moveaxis(GAINS[:4], 0, -1))
     assert_array_equal(d2d.load_gains(path, layouts="last"), GAINS[:4])
+
+
+def test_sparse_matrices_and_cell_arrays(tmp_path):
+    savemat(path := tmp_path / "g.mat", {"G": csc_array(np.eye(3))})
+    assert_array_equal(d2d.load_gains(path), np.eye(3)[None])
+    cells = np.empty(len(GAINS), object)
+    cells[:] = list(GAINS)
+    savemat(path, {"G": cells})
+    assert_array_equal(d2d.load_gains(path), GAINS)
 
 
 def test_several_arrays_need_a_key(tmp_path):

@@ -113,13 +113,14 @@ def test_a_loader_gives_what_its_tensors_give():
     tensors = torch.tensor(X), torch.tensor(CLASSES)
     models = [
         train_source(Problem(dense(), "1", task(data))).state_dict()
-        for data in (tensors, DataLoader(TensorDataset(*tensors), batch_size=7))
+        for data in (tensors, DataLoader(TensorDataset(*tensors), batch_size=7, drop_last=True))
     ]
     assert_close(*models, atol=0, rtol=0)
 
 
 IMAGES = RNG.integers(0, 255, (120, 3, 6, 6), np.uint8)
 CONV = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(64, 2))
+TANH = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
 NORMED = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.BatchNorm1d(8), nn.Linear(8, 2))
 
 
@@ -134,6 +135,15 @@ NORMED = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.BatchNorm1d(8), nn.Linear(
         (dense(4), "1", task(X, lambda x, p: (x - p / 50).square().mean()), {}),
         (dense(), "1", task(), {"common_information": lambda p: p[:, 0] * p[:, 1]}),
         (dense(), "1", task(), {"decoder": nn.Linear(8, 4), "standardise": False}),
+        (dense(), "1", task((X, CLASSES.astype(float))), {}),
+        (dense(), "1", task(metrics={"m": lambda a, b: a.mean().item()}, maximise="m"), {}),
+        (
+            dense(1),
+            "1",
+            task((X, X[:, 0]), lambda a, y: ((a - a.T).relu() * (y[:, None] < y)).mean()),
+            {},
+        ),
+        (nn.Sequential(nn.LazyLinear(8), nn.ReLU(), nn.LazyLinear(2)), "1", task(), {}),
         (dense().double(), "1", task(), {}),
         (NORMED, "1", task((X[:21], CLASSES[:21])), {}),
         (CONV, "1", task((IMAGES, CLASSES)), {}),
@@ -148,6 +158,20 @@ def test_ordinary_uses_just_work(model, layer, each, options):
     assert target(inputs).isfinite().all()
     assert_close(next(target.parameters()), next(source.parameters()), atol=0, rtol=0)
     assert not torch.equal(target(inputs), source(inputs))
+
+
+def test_a_pretrained_model_keeps_its_inputs_and_its_frozen_layers():
+    model, x = copy.deepcopy(NORMED).eval(), torch.tensor(X).float()
+    model[2].requires_grad_(False)
+    still = task(schedule=Schedule(steps=3, rate=1e-9))
+    assert_close(train_source(Problem(model, "1", still, pretrained=True))(x), model(x))
+
+
+def test_weights_that_cannot_be_redrawn_are_named():
+    model = Residual()
+    model.gain.data = torch.arange(4.0)
+    with pytest.warns(UserWarning, match="'gain'"):
+        Problem(model, "stem", task())
 
 
 def test_seeds_draw_new_weights_unless_the_model_is_pretrained():
@@ -195,6 +219,22 @@ def test_seeds_draw_new_weights_unless_the_model_is_pretrained():
         ),
         (lambda: Problem(dense(), "1", task(), decoder=nn.Linear(8, 1)), "the decoder gives"),
         (lambda: Problem(dense(), "1", task(), alpha=-1), "alpha"),
+        (
+            lambda: Problem(
+                dense(), "1", task((X, X[:, :1]), lambda a, b: (a.exp() - 2 * b).mean())
+            ),
+            "broadcast",
+        ),
+        (lambda: Problem(dense(), "1", task((X, 2 * (np.arange(120) == 99)))), "out of bounds"),
+        (lambda: Problem(dense(), "1", task((X + 1e9, CLASSES))), "too little for float32"),
+        (lambda: Problem(dense(), "1", task(), task(), target_model=TANH), "must match"),
+        (
+            lambda: compare(
+                Problem(dense(), "1", task(), task((X[:4], CLASSES[:4]), test=(X, CLASSES))),
+                "regular-tuned",
+            ),
+            "tuning needs",
+        ),
         (lambda: compare(Problem(dense(), "1", task(), task())), "test set"),
         (lambda: compare(Problem(dense(), "1", task()), ["best"]), "choose from regular"),
         (lambda: train_target(Problem(dense(), "1", task(), task()), dense()), "train_source"),

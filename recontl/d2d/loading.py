@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from scipy.sparse import issparse
 
 from recontl.d2d.solvers import checked_gains
 
@@ -79,6 +80,10 @@ def _arrays(group: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, n
             if "allow_pickle" not in str(error):
                 raise
             continue  # Python objects that were saved beside the gains
+        if issparse(value):
+            value = value.toarray()
+        elif isinstance(value, list) and len({getattr(x, "shape", None) for x in value}) == 1:
+            value = np.array(value) if isinstance(value[0], np.ndarray) else None  # a cell array
         if isinstance(value, Mapping):
             yield from _arrays(value, f"{prefix}{name}.")
         elif isinstance(value, np.ndarray) and value.dtype.kind in "iufc":

@@ -1,4 +1,4 @@
-"""Moves a finished run into the committed results, figures, notebooks and README."""
+"""Moves a finished run into the committed results, figures, notebooks and docs."""
 
 import re
 import shutil
@@ -47,8 +47,10 @@ def publish(names: Sequence[str], profile: str, out: Path, trained: bool) -> Non
         _mirror(stage, "figures", [f"{sub}{name}-*" for name in drawn for sub in ("", "tables/")])
         for name, notebook in drawn.items():
             _update_outputs(notebook_path(name), notebook)
-        readme = HOME / "README.md"
-        write(readme, with_tables(readme.read_text("utf-8"), HOME / "figures" / "tables"))
+        for page in [HOME / "README.md", *HOME.glob("docs/*.md")]:
+            text = page.read_text("utf-8")
+            if (filled := with_tables(text, HOME / "figures" / "tables")) != text:
+                write(page, filled)
         shutil.rmtree(stage)
 
 

@@ -1,5 +1,6 @@
 """Recorded runs: `results/PROFILE/NOTEBOOK/` holds CSV tables, weights and `run.json`."""
 
+import json
 import os
 import platform
 import subprocess
@@ -25,6 +26,12 @@ def all_metrics(results: Path) -> pd.DataFrame:
     paths = [path for name in NOTEBOOKS for path in sorted(results.glob(f"*/{name}/metrics*.csv"))]
     tables = [pd.read_csv(path).assign(profile=path.parts[-3])[METRIC_COLUMNS] for path in paths]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=METRIC_COLUMNS)
+
+
+def changes(profile_folder: Path) -> dict[str, list[str]]:
+    """The parameters that each recorded notebook ran with other values of."""
+    runs = (json.loads(path.read_bytes()) for path in sorted(profile_folder.glob("*/run.json")))
+    return {run["notebook"]: run["changed"] for run in runs if run["changed"]}
 
 
 def provenance() -> dict[str, object]:

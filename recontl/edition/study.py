@@ -1,24 +1,21 @@
-"""A notebook's link to the outside: its parameters, its records, its figures and its tables."""
+"""A notebook's link to the outside: its parameters, its training and its records."""
 
-import inspect
 import json
 import os
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from io import BytesIO, StringIO
+from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import safetensors.numpy
-from IPython.display import Image, Markdown, display
 from torch import nn
 
-from recontl import experiment, plots
+from recontl import experiment
 from recontl.application import Application, PaperApplication
 from recontl.edition import records, tables
+from recontl.edition.page import Page
 from recontl.edition.parameters import assignments, check
 from recontl.experiment import STAGES, Comparison
 from recontl.files import HOME, IN_CHECKOUT, write
@@ -30,26 +27,25 @@ from recontl.summary import by_seed, estimate, select
 S = TypeVar("S", bound=Settings)
 
 
-class Study:
+class Study(Page):
     """Checks a notebook's parameters, and then computes its results or reads the published ones.
 
     `namespace` is the notebook's `globals()`, straight after its parameters cell.
     """
 
     def __init__(self, notebook: str, namespace: Mapping[str, Any]) -> None:
-        self.notebook = notebook
         self.parameters: Any = check(notebook, _parameters_in(namespace))
         self.profile, self.seeds = self.parameters.profile, self.parameters.seeds
         self.changes = sorted(self.parameters.changes())
         self.redraw = os.environ.get("RECONTL_REDRAW", "0") not in ("", "0")
         default = (HOME if IN_CHECKOUT else Path.cwd()) / "runs" / "interactive"
-        self.out = Path(os.environ.get("RECONTL_OUT") or default)
+        warning = "Smoke test: these are not results. " * (self.profile == "smoke")
+        warning += f"Changed scenario: {', '.join(self.changes)}." * bool(self.changes)
+        super().__init__(notebook, Path(os.environ.get("RECONTL_OUT") or default), warning)
         self.results = records.published() if self.redraw else self.out / "results"
         self.folder = self.results / self.profile / notebook
         self._settings: list[dict[str, Any]] = []
         self._written: set[Path] = set()
-        self._reserved: dict[str, Any] = {}
-        plots.use_style()
 
         if self.redraw:
             if not (self.folder / "run.json").is_file():
@@ -59,12 +55,6 @@ class Study:
                 raise ValueError(f"a redraw shows the published run, so it cannot change {changes}")
         origin = "Redrawn from the published" if self.redraw else "Computing a new"
         self.say(f"*{origin} `{self.profile}` run, with {self.seeds} seed(s).* {self.warning}")
-
-    @property
-    def warning(self) -> str:
-        """Why this run's numbers are not the paper's, if they are not."""
-        smoke = "Smoke test: these are not results. " * (self.profile == "smoke")
-        return smoke + f"Changed scenario: {', '.join(self.changes)}." * bool(self.changes)
 
     # Computing
 
@@ -158,47 +148,7 @@ class Study:
         if not (self.redraw or "RECONTL_OUT" in os.environ):
             print(f"Figures, tables and results are in {self.out}", file=sys.stderr)
 
-    # Showing
-
-    def say(self, text: str) -> None:
-        """Prose with computed numbers."""
-        display(Markdown(inspect.cleandoc(text)))
-
-    def show_code(self, *objects: Any) -> None:
-        """The package's own source, so that the text cannot drift from what runs."""
-        source = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in objects)
-        display(Markdown(f"```python\n{source}```"))
-
-    def figure(self, name: str, caption: str) -> None:
-        """Save the current figure as PNG and PDF, and show it with its caption."""
-        figure, name = plt.gcf(), f"{self.notebook}-{name}"
-        if self.warning:
-            figure.supxlabel(self.warning, color="#B00020", size=9, wrap=True)
-        files = {"png": BytesIO(), "pdf": BytesIO()}
-        figure.savefig(files["png"], format="png", dpi=130, metadata={"Software": None})
-        figure.savefig(files["pdf"], format="pdf", dpi=200, metadata={"CreationDate": None})
-        plt.close(figure)
-        for suffix, file in files.items():
-            write(self.out / "figures" / f"{name}.{suffix}", file.getvalue())
-        caption = " ".join(caption.split())
-        display(Image(files["png"].getvalue(), alt=caption))
-        display(Markdown(f"**Figure `{name}`.** {caption}"))
-
-    def table(self, name: str, table: pd.DataFrame, caption: str) -> None:
-        """Save a table as CSV, Markdown and LaTeX, and show it with its caption."""
-        name = f"{self.notebook}-{name}"
-        table = table.reset_index(drop=not any(table.index.names))
-        tables.save_table(table, self.out / "figures", name)
-        caption = " ".join(f"{caption} {self.warning}".split())
-        shown = Markdown(f"**Table `{name}`.** {caption}\n\n{tables.markdown(table)}")
-        display(shown)
-        if name in self._reserved:
-            self._reserved[name].update(shown)
-
-    def reserve(self, name: str) -> None:
-        """Keep a place here for a table that a later cell computes."""
-        note = Markdown("*A table appears here once the notebook has run to its end.*")
-        self._reserved[f"{self.notebook}-{name}"] = display(note, display_id=True)
+    # The closing tables of the application chapters
 
     def results_table(
         self, metrics: pd.DataFrame, rows: Mapping[str, tuple[str, str, str]]
