@@ -1,6 +1,7 @@
 """The `recontl` command. Anything slow to import waits until the arguments have been checked."""
 
 import argparse
+import logging
 import os
 import sys
 import time
@@ -47,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (ValueError, RuntimeError, OSError) as error:
         sys.exit(f"recontl: {error}")
     except KeyboardInterrupt:
+        logging.getLogger("asyncio").disabled = True  # it would print the kernel's traceback
         print("\nrecontl: interrupted. Finished training runs are kept.", file=sys.stderr)
         sys.exit(130)
 

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from tqdm import tqdm
 
 from recontl import store
@@ -79,7 +80,9 @@ def run_jobs(jobs: Iterable[Job], label: str, scheduler: str | None = None) -> d
             return partial(_execute, work, None if scheduler else board, places[job])
 
         while True:
-            for job in [job for job in waiting if all(j.name in results for j in job.needs)]:
+            ready = [job for job in waiting if all(j.name in results for j in job.needs)]
+            # A short queue holds few inputs in memory, and is quick to stop.
+            for job in ready if scheduler else ready[: cpu_count() + 1 - len(running)]:
                 waiting.remove(job)
                 running[pool.submit(call(job), job.modules, code[job.modules][0])] = job
             if not running:
