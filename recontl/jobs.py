@@ -69,7 +69,9 @@ def run_jobs(jobs: Iterable[Job], label: str, scheduler: str | None = None) -> d
     with (
         TemporaryDirectory() as scratch,
         workers(scheduler) as pool,
-        tqdm(desc=label, total=len(waiting), bar_format=look, ncols=80, smoothing=0) as bar,
+        tqdm(
+            desc=label, total=len(waiting), bar_format=look, ncols=80, smoothing=0, miniters=0
+        ) as bar,
     ):
         # Each local worker writes the share of its job that is done to its place in this file.
         board, places = Path(scratch) / "progress", {job: k for k, job in enumerate(waiting)}
