@@ -33,7 +33,6 @@ class Task:
     metrics: Mapping[str, Measure] = field(default_factory=dict)  #: Averaged, and reported.
     schedule: Schedule = field(default_factory=Schedule)
     maximise: str | None = None  #: The metric that chooses the checkpoint, in place of the loss.
-    head_rate: float | None = None  #: The rate for a head on frozen features, if it differs.
 
 
 class Application(ABC):

@@ -123,14 +123,12 @@ def target_stage(
         with seeded(seed, "target", "weights"):
             runs.append(Trained(app.new_network("target", seed).to(check_device(device))))
 
-    schedule = head_schedule = tasks[0].schedule
+    schedule = tasks[0].schedule
     if method.grid:
         ((rate, weight_decay),) = method.grid
-        schedule = head_schedule = schedule.replace(rate=rate, weight_decay=weight_decay)
-    elif tasks[0].head_rate:
-        head_schedule = schedule.replace(rate=tasks[0].head_rate)
+        schedule = schedule.replace(rate=rate, weight_decay=weight_decay)
 
-    train = partial(_train_together, app, members, runs, tasks, device)
+    train = partial(_train_together, app, members, runs, tasks, device, schedule)
     if method.transfers:
         example = tasks[0].train[0][:2].to(device)
         frozen = [
@@ -138,11 +136,11 @@ def target_stage(
             for run, source in zip(runs, sources, strict=True)
             for weight in freeze(run.network, app.layer_name, source, example)
         ]
-        train(head_schedule, frozen=True)
+        train(frozen=True)
         for weight in frozen:
             weight.requires_grad_(True)
     if method.fine_tunes or not method.transfers:
-        train(schedule, frozen=False)
+        train(frozen=False)
     return [_finish(run, task) for run, task in zip(runs, tasks, strict=True)]
 
 

@@ -57,7 +57,7 @@ class GraphPowerControl(PowerControl):
         if stage == "source":
             return task
         loss = soft_min_loss if self.head == "generic" else task.loss
-        return replace(task, loss=loss, valid=None, head_rate=None)
+        return replace(task, loss=loss, valid=None)
 
     def new_network(self, stage: Stage, seed: int) -> nn.Module:
         return graph_network("sum-rate" if stage == "source" else self.head)

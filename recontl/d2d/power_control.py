@@ -25,11 +25,10 @@ SCHEDULES = {
     ),
     "fast": (
         Schedule(steps=6000, batch=500, rate=4e-3, one_cycle=True, validate_every=200),
-        Schedule(steps=8000, batch=100, rate=2e-5, validate_every=100),
+        Schedule(steps=15_000, batch=100, rate=1e-4, validate_every=150),
     ),
     "smoke": SMOKE,
 }
-FAST_HEAD_RATE = 1e-3  # covers in 8,000 steps the way that the paper's rate covers in 250,000
 CIRCUIT_POWER = 0.1  # what each link spends apart from transmitting, as a fraction of P
 
 
@@ -129,7 +128,6 @@ class PowerControl(D2DSettings, PaperApplication):
         metric = "rate_mbps"
         if name == "efficiency":
             metric, mbps = "mbit_per_joule", mbps / 10 ** (self.scenario.power_dbm / 10 - 3)
-        hurried = self.profile == "fast" and not self.target_schedule
         return Task(
             self.data(stage, seed),
             lambda powers, coupled: -objective(powers, coupled).mean(-1),
@@ -141,7 +139,6 @@ class PowerControl(D2DSettings, PaperApplication):
                 "above_0db_pct": lambda x, coupled: 100.0 * (sinr(x, coupled).amin(-1) > 1),
             },
             schedule=self.schedule(stage),
-            head_rate=FAST_HEAD_RATE if hurried else None,
         )
 
     def widths(self) -> list[int]:
