@@ -1,6 +1,5 @@
 """`recontl run`: what it refuses, what it writes, and what it leaves alone."""
 
-import os
 import shutil
 import socket
 import subprocess
@@ -138,9 +137,7 @@ def test_publishing_replaces_only_what_ran(tmp_path):
 
     before = snapshot()
     command = [sys.executable, "-m", "recontl", "run", "method", "--publish"]
-    subprocess.run(
-        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True
-    )
+    subprocess.run(command, cwd=tmp_path, check=True)
     after = snapshot()
     changed = {name for name in before | after if before.get(name) != after.get(name)}
     assert {
@@ -148,6 +145,7 @@ def test_publishing_replaces_only_what_ran(tmp_path):
         "figures/method-toy.png",
         "notebooks/1-method.ipynb",
     } <= changed
+    assert b'"commit": null' in after["results/fast/method/run.json"]  # the copy ran, not this one
     assert all("method" in name for name in changed)
     assert not (tmp_path / "figures/method-outdated.png").exists()
     assert set(pd.read_csv(tmp_path / "figures/tables/metrics.csv")["profile"]) == {"fast", "paper"}

@@ -15,7 +15,7 @@ import nbformat
 import papermill
 
 from recontl.edition.parameters import notebook_path
-from recontl.files import write
+from recontl.files import HOME, IN_CHECKOUT, write
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -35,9 +35,12 @@ def execute(name: str, parameters: Mapping[str, Any], out: Path, options: Mappin
     print(f"── {name}", file=sys.stderr)
     with TemporaryDirectory() as scratch:
         # A kernel of our own, because the reader's `python3` may belong to another environment.
-        argv = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        argv = [sys.executable, "-P", "-m", "ipykernel", "-f", "{connection_file}"]
         write(Path(scratch, "kernels/recontl/kernel.json"), json.dumps(KERNELSPEC | {"argv": argv}))
         environment = {"JUPYTER_PATH": scratch, "RECONTL_OUT": str(out), **options}
+        if IN_CHECKOUT:  # so that the kernel imports this checkout, even if another is installed
+            paths = [str(HOME), os.environ.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         try:
             with patch.dict(os.environ, environment):
                 notebook = papermill.execute_notebook(

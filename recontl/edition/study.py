@@ -46,6 +46,7 @@ class Study(Page):
         self.folder = self.results / self.profile / notebook
         self._settings: list[dict[str, Any]] = []
         self._written: set[Path] = set()
+        self._provenance = records.provenance()  # now, since the checkout may move on meanwhile
 
         if self.redraw:
             if not (self.folder / "run.json").is_file():
@@ -138,7 +139,7 @@ class Study(Page):
                     mode="json", exclude=self.parameters.hidden
                 ),
                 "changed": self.changes,
-                **records.provenance(),
+                **self._provenance,
                 "applications": self._settings,
             }
             self._keep(self.folder / "run.json", json.dumps(run, indent=1) + "\n")
