@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from recontl.summary import estimate, select
 
@@ -54,7 +55,7 @@ def use_style() -> None:
 
 def look(method: str, marker: bool = False) -> dict[str, Any]:
     """Matplotlib's keywords for a method."""
-    colour, dashes, symbol = _LOOKS.get(method.removesuffix("-tuned"), _BEST)
+    colour, dashes, symbol = _LOOKS.get(method) or _LOOKS.get(method.removesuffix("-tuned"), _BEST)
     return {"color": colour, "linestyle": dashes, "marker": symbol if marker else None}
 
 
@@ -82,6 +83,9 @@ def curves(table: pd.DataFrame, task: str, metric: str, ax: Axes | None = None) 
     """A stage's learning curve, from `Comparison.curves`."""
     ax = lines(select(table, task=task, metric=metric), "step", ax, markers=False)
     ax.set(xscale="log", xlabel="Step")
+    ax.xaxis.set(major_formatter="{x:,.0f}", minor_formatter=NullFormatter())
+    if np.ptp(np.log10(ax.get_xlim())) < 2:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     return ax
 
 
@@ -98,7 +102,7 @@ def dots(table: pd.DataFrame, metric: str, task: str = "target", ax: Axes | None
         style["linestyle"] = ""
         ax.plot(values, np.full(len(values), y + 0.22), "|", color=style["color"], mew=0.8, ms=4)
         ax.errorbar(mean, y, xerr=margin, **style)
-        label = f"{mean:.4g}" if abs(mean) >= 10 else f"{mean:#.3g}"
+        label = format(mean, ".2f" if abs(mean) >= 1 or not mean else "#.2g").replace("-", "−")
         ax.annotate(label, (mean, y), (0, 4), textcoords="offset points", ha="center", size=8)
     ax.set_yticks(range(len(groups)), [str(method) for method, _ in groups])
     ax.set(ylim=(len(groups) - 0.5, -0.8), xlabel=LABELS.get(metric, metric))
@@ -122,7 +126,7 @@ def paired(table: pd.DataFrame, x: str, ax: Axes | None = None) -> Axes:
     ax = ax or plt.gca()
     categories, methods = list(table[x].unique()), list(table["method"].unique())
     for (category, method), values in table.groupby([x, "method"], sort=False)["value"]:
-        place = categories.index(category) + 0.34 * (methods.index(method) - (len(methods) - 1) / 2)
+        place = categories.index(category) + 0.44 * (methods.index(method) - (len(methods) - 1) / 2)
         style, (mean, margin) = look(str(method), marker=True), estimate(values)
         style["linestyle"] = ""
         ax.plot(
@@ -133,7 +137,7 @@ def paired(table: pd.DataFrame, x: str, ax: Axes | None = None) -> Axes:
         ax.annotate(label, (place, mean), (5, 0), textcoords="offset points", va="center", size=8)
     ax.axhline(0, color="0.7", lw=1, zorder=0)
     ax.set_xticks(range(len(categories)), [textwrap.fill(str(each), 16) for each in categories])
-    ax.set_xlim(-0.5, len(categories) - 0.35)
+    ax.set_xlim(-0.5, len(categories) - 0.25)
     return ax
 
 

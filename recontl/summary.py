@@ -50,9 +50,9 @@ def by_seed(table: pd.DataFrame, **wanted: object) -> pd.Series:
 
 def summarise(table: pd.DataFrame, rows: Any, columns: Any, spec: str = ".2f") -> pd.DataFrame:
     """A table of "mean ± margin", in order of first appearance."""
-    return table.pivot_table(
-        "value", rows, columns, lambda values: format(estimate(values), spec), sort=False
-    ).fillna("")
+    cells = table.pivot_table("value", rows, columns, lambda values: format(estimate(values), spec))
+    down, across = (table.set_index(keys).index.unique() for keys in (rows, columns))
+    return cells.reindex(index=down, columns=across).fillna("")
 
 
 def with_ratio(table: pd.DataFrame, task: str, metric: str, to: str, name: str) -> pd.DataFrame:

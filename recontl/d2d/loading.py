@@ -20,7 +20,7 @@ def load_gains(
 ) -> np.ndarray:
     """Linear power gains (layout, receiver, transmitter) from `.npy`, `.npz` or MATLAB `.mat`.
 
-    The file holds one N×N matrix, or a stack of them. Complex coefficients become |h|².
+    The file holds one N×N matrix, or a stack of them. Complex coefficients become `|h|²`.
 
     Args:
         key: The array's name, if the file has several that could be gains. A field of a MATLAB

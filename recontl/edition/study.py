@@ -16,7 +16,7 @@ from recontl import experiment
 from recontl.application import Application, PaperApplication
 from recontl.edition import records, tables
 from recontl.edition.page import Page
-from recontl.edition.parameters import assignments, check
+from recontl.edition.parameters import assignments, check, written_in
 from recontl.experiment import STAGES, Comparison
 from recontl.files import HOME, IN_CHECKOUT, write
 from recontl.methods import PAPER_METHODS, Method
@@ -34,7 +34,7 @@ class Study(Page):
     """
 
     def __init__(self, notebook: str, namespace: Mapping[str, Any]) -> None:
-        self.parameters: Any = check(notebook, _parameters_in(namespace))
+        self.parameters: Any = check(notebook, _parameters_in(notebook, namespace))
         self.profile, self.seeds = self.parameters.profile, self.parameters.seeds
         self.changes = sorted(self.parameters.changes())
         self.redraw = os.environ.get("RECONTL_REDRAW", "0") not in ("", "0")
@@ -198,15 +198,19 @@ class Study(Page):
         self.table("sizes", table.map("{:,}".format), caption)
 
 
-def _parameters_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
+def _parameters_in(notebook: str, namespace: Mapping[str, Any]) -> dict[str, Any]:
     """What the latest parameters cell assigned, and the cell that papermill injects after it."""
     names: list[str] = []
     for cell in reversed(namespace["In"]):
         if cell.startswith("# Parameters"):
             names += assignments(cell)
             if not cell.startswith("# Parameters\n"):  # the notebook's own, not papermill's
-                return {name: namespace[name] for name in names}
-    raise ValueError("run the parameters cell first, and keep its first line `# Parameters: …`")
+                break
+    else:
+        names += written_in(notebook)  # nbval keeps no history of the cells
+    if missing := [name for name in names if name not in namespace]:
+        raise ValueError(f"{missing[0]} is not set: run the parameters cell first")
+    return {name: namespace[name] for name in names}
 
 
 def _describe(app: PaperApplication) -> dict[str, Any]:
