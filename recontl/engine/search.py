@@ -5,8 +5,9 @@ decay, and ends when all four neighbours of its best point have been tried. So i
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from recontl.engine.planning import Planner
 from recontl.engine.runs import Request
 from recontl.methods import Method
 
+Case = TypeVar("Case")
+P = TypeVar("P")
 Point = tuple[int, int]  # a rung of each ladder
 START = (-6, 0)
 WORTHWHILE = 1e-3  # a point must lower the criterion by this share to take the lead
@@ -30,25 +33,40 @@ def at(method: Method, point: Point) -> Method:
     return replace(method, rate=rung(point[0]), weight_decay=point[1] and rung(point[1] - 2))
 
 
-def best(tried: Mapping[Point, float]) -> Point:
-    leader = START
+def best(tried: Mapping[P, float], worthwhile: float = WORTHWHILE) -> P:
+    leader = next(iter(tried))
     for point, value in tried.items():
         lead = tried[leader]
-        if value < (lead - WORTHWHILE * abs(lead) if math.isfinite(lead) else lead):
+        if value < (lead - worthwhile * abs(lead) if math.isfinite(lead) else lead):
             leader = point
     return leader
 
 
-def untried(tried: Mapping[Point, float]) -> list[Point]:
-    rate, decay = best(tried)
-    near = [
-        (rate, decay),
-        (rate - 1, decay),
-        (rate + 1, decay),
-        (rate, decay + 1),
-        (rate, decay - 1),
-    ]
-    return [point for point in near if point[1] >= 0 and point not in tried]
+def climb(
+    firsts: Mapping[Case, Sequence[P]],
+    around: Callable[[P], Iterable[P]],
+    losses: Callable[[list[tuple[Case, P]]], Iterable[float]],
+    worthwhile: float = 0,
+) -> dict[Case, dict[P, float]]:
+    """Each case's loss at its first points, and at more until all around its best have been tried.
+
+    `losses` is given a whole round of (case, point) at once, so that it can keep every core busy.
+    """
+    tried: dict[Case, dict[P, float]] = {case: {} for case in firsts}
+    trials = [(case, point) for case, points in firsts.items() for point in points]
+    while trials:
+        for (case, point), loss in zip(trials, losses(trials), strict=True):
+            tried[case][point] = loss
+        near = ((case, point) for case in tried for point in around(best(tried[case], worthwhile)))
+        trials = [(case, point) for case, point in near if point not in tried[case]]
+    return tried
+
+
+def neighbours(point: Point) -> list[Point]:
+    rate, decay = point
+    return [(rate - 1, decay), (rate + 1, decay), (rate, decay + 1)] + [(rate, decay - 1)] * (
+        decay > 0
+    )
 
 
 def tune(
@@ -58,10 +76,12 @@ def tune(
 
     The best point is then trained on all seeds. A point that diverges on any of them has lost.
     """
-    searches: list[dict[Point, float]] = [{} for _ in cases]
+    lost: set[tuple[int, Point]] = set()
 
-    def requests(k: int, point: Point, seeds: Sequence[int]) -> list[Request]:
-        return [Request(cases[k][0], at(cases[k][1], point), "target", seed) for seed in seeds]
+    def requests(k: int, point: Point, all_seeds: bool) -> list[Request]:
+        app, method = cases[k]
+        some = seeds if all_seeds else seeds[: app.search_seeds]
+        return [Request(app, at(method, point), "target", seed) for seed in some]
 
     def criterion(runs: list[Request]) -> float:
         try:
@@ -69,22 +89,16 @@ def tune(
         except FloatingPointError:
             return math.inf
 
+    def losses(trials: list[tuple[int, Point]], all_seeds: bool = False) -> list[float]:
+        runs = {trial: requests(*trial, all_seeds) for trial in trials}
+        planner.train(run for each in runs.values() for run in each)
+        return [math.inf if trial in lost else criterion(runs[trial]) for trial in trials]
+
+    firsts = dict.fromkeys(range(len(cases)), (START, *neighbours(START)))
     while True:
-        trials = {
-            (k, point): requests(k, point, seeds[: cases[k][0].search_seeds])
-            for k, tried in enumerate(searches)
-            for point in untried(tried)
-        }
-        planner.train(run for runs in trials.values() for run in runs)
-        for (k, point), runs in trials.items():
-            searches[k][point] = criterion(runs)
-        if trials:
-            continue
-        leaders = [(k, best(tried)) for k, tried in enumerate(searches)]
-        finals = {(k, p): requests(k, p, seeds) for k, p in leaders if searches[k][p] < math.inf}
-        planner.train(run for runs in finals.values() for run in runs)
-        lost = [key for key, runs in finals.items() if criterion(runs) == math.inf]
-        for k, point in lost:
-            searches[k][point] = math.inf
-        if not lost:
-            return searches
+        searches = climb(firsts, neighbours, losses, WORTHWHILE)
+        finals = [(k, best(each)) for k, each in searches.items() if min(each.values()) < math.inf]
+        outcomes = zip(finals, losses(finals, all_seeds=True), strict=True)
+        if not (diverged := {final for final, loss in outcomes if loss == math.inf}):
+            return list(searches.values())
+        lost |= diverged
