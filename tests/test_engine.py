@@ -1,6 +1,5 @@
 """The engine gives the plain stages' results, trains nothing twice, and searches with no edge."""
 
-import copy
 import math
 
 import pytest
@@ -48,11 +47,11 @@ def test_the_engines_result_is_the_plain_one(app):
             assert by_seed(rows, metric=f"{name}_last").item() == pytest.approx(value, rel=5e-3)
 
 
-def trainings(loss=mse_loss, **schedule):
+def trainings(loss=mse_loss, size=35, **schedule):
     torch.manual_seed(0)
     plan, found = Schedule(epochs=40, batch=16, rate=1e-2, **schedule), []
     for seed in range(4):
-        train, valid = ((x := torch.randn(n, 5), x[:, :2] + torch.randn(n, 2)) for n in (35, 50))
+        train, valid = ((x := torch.randn(n, 5), x[:, :2] + torch.randn(n, 2)) for n in (size, 50))
         validate = lambda *batch: {"criterion": loss(*batch)}  # noqa: E731
         found.append(Training(mlp([5, 16, 2]), loss, validate, train, valid, plan, seed))
     return found
@@ -63,9 +62,14 @@ def ranking(outputs, labels):
     return mse_loss(outputs - outputs.mean(0), labels - labels.mean(0)) + outputs.mean() ** 2
 
 
-@pytest.mark.parametrize(("loss", "patience"), [(mse_loss, None), (ranking, 10)])
-def test_each_member_of_a_stack_keeps_its_own_checkpoints(loss, patience):
-    together, alone = (trainings(loss, patience=patience) for _ in range(2))
+LARGE_SETS = {"size": 200_000, "steps": 200, "validate_every": 2}
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"), [(mse_loss, {}), (ranking, {"patience": 10}), (mse_loss, LARGE_SETS)]
+)
+def test_each_member_of_a_stack_keeps_its_own_checkpoints(loss, options):
+    together, alone = (trainings(loss, **options) for _ in range(2))
     fit(Stack(together))
     for member, single in zip(together, alone, strict=True):
         fit(single)
@@ -101,13 +105,18 @@ def test_a_stack_refuses_what_it_would_compute_differently():
         Stack(hooked)
 
 
-def test_onednn_gives_the_ordinary_outputs_and_gradients(monkeypatch):
-    monkeypatch.setattr(onednn, "wins", torch.backends.mkldnn.is_available)
-    plain, x = mlp([100, 150, 100, 4], after=nn.Tanh()), torch.randn(600, 100)
-    onednn.speed_up(fast := copy.deepcopy(plain))
-    ours, theirs = (torch.autograd.grad(f(x).mean(), list(f.parameters())) for f in (fast, plain))
-    assert_close(ours, theirs)
-    assert_close(fast(x[:3]), plain(x[:3]))
+def test_onednn_gives_the_ordinary_gradients_and_leaves_no_trace():
+    network, x = mlp([100, 150, 100, 4], after=nn.Tanh()), torch.randn(600, 100)
+    before = onednn.MATMUL.fp32_precision
+
+    def gradients():
+        return torch.autograd.grad(network(x).mean(), list(network.parameters()))
+
+    with onednn.speed_up(network):
+        ours = gradients()
+        assert (onednn.MATMUL.fp32_precision == "bf16") == onednn.wins()
+    assert_close(ours, gradients())
+    assert onednn.MATMUL.fp32_precision == before
 
 
 def test_a_subclass_gets_its_own_input_scaling():
@@ -161,11 +170,14 @@ def test_a_function_can_be_the_target_objective():
 
 @pytest.mark.parametrize("lowest", [(-6, 0), (-13, 0), (1, 4)])
 def test_the_search_goes_on_until_its_best_point_is_surrounded(lowest):
-    tried = {}
-    while points := search.untried(tried):
-        tried |= {point: 1 + math.dist(point, lowest) for point in points}
-    assert search.best(tried) == lowest
-    assert {(lowest[0] - 1, lowest[1]), (lowest[0] + 1, lowest[1])} <= tried.keys()
+    def losses(trials):
+        return [1 + math.dist(point, case) for case, point in trials]
+
+    firsts = {lowest: [search.START], (-7, 1): [search.START]}
+    for (rate, decay), tried in search.climb(firsts, search.neighbours, losses).items():
+        assert search.best(tried) == (rate, decay)
+        assert {(rate - 1, decay), (rate + 1, decay), (rate, decay + 1)} <= tried.keys()
+        assert min(decay for _, decay in tried) == 0
 
 
 class Fragile(mnist.Digits):

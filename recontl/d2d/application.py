@@ -1,7 +1,6 @@
 """The D2D application: its sets of layouts, and its schedules."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import log
 from typing import Self
 
@@ -77,7 +76,7 @@ class PowerControl(D2DSettings, PaperApplication):
         """The gains of "source", "source-valid", "target", "target-valid" or "test"."""
         sizes = self.sizes()
         if self.gains is None:
-            return _simulated(sizes[part], self.scenario, derive(seed, part))
+            return simulate(sizes[part], self.scenario, seed=derive(seed, part)).gains
         order = np.random.default_rng(derive(seed, "split")).permutation(len(self.gains))
         rows = np.split(order, np.cumsum(list(sizes.values())))[list(sizes).index(part)]
         return self.gains[rows]
@@ -162,8 +161,3 @@ class PowerControl(D2DSettings, PaperApplication):
         schedule = SCHEDULES["smoke" if self.profile == "smoke" else "fast"][0]
         size = self.sizes()["source"]
         return self.replace(target_size=min(size, 200_000), target_schedule=schedule)
-
-
-@lru_cache(maxsize=4)  # the source set serves both the statistics and the task
-def _simulated(n: int, scenario: D2DScenario, seed: int) -> np.ndarray:
-    return simulate(n, scenario, seed=seed).gains

@@ -35,7 +35,7 @@ def sinr(powers: Tensor, coupled: Tensor) -> Tensor:
         tensor([2., 4.])
     """
     with_noise = torch.nn.functional.pad(powers, (0, 1), value=1.0)
-    return powers / (with_noise[..., None, :] @ coupled.mT)[..., 0, :]
+    return powers / (coupled * with_noise[..., None, :]).sum(-1)
 
 
 # Objectives: powers (…, N) and couplings (…, N, N + 1) → (…), with rates as ln(1 + SINR).

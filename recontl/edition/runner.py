@@ -16,6 +16,7 @@ from unittest.mock import patch
 import nbformat
 import papermill
 from loky import cpu_count
+from traitlets.config import Config
 
 from recontl.edition import folder
 from recontl.edition.parameters import notebook_path
@@ -74,6 +75,8 @@ def _execute(name: str, parameters: Mapping[str, Any], out: Path) -> Any:
         stdout_file=_ProgressOnly(),
         stderr_file=sys.stderr,
         extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
+        # A kernel that has started workers waits for their helpers, until it is told to stop.
+        config=Config({"KernelManager": {"shutdown_wait_time": 1.0}}),
     )
     if any(cell.metadata.papermill.status != "completed" for cell in notebook.cells):
         raise KeyboardInterrupt  # papermill swallows it

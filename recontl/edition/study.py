@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 import safetensors.numpy
+from loky import cpu_count
 from torch import nn
 
 from recontl import experiment
@@ -16,6 +17,7 @@ from recontl.application import Application, PaperApplication
 from recontl.edition import folder, parameters, records, tables
 from recontl.edition.page import Page
 from recontl.engine.keys import digest
+from recontl.engine.workers import warm_up
 from recontl.experiment import Comparison, Methods
 from recontl.files import HOME
 from recontl.methods import PAPER_METHODS
@@ -61,6 +63,8 @@ class Study(Page):
             self._check_published()
         else:  # now, since the checkout may move on meanwhile
             self._record = records.begin(notebook, self._settings, self.options.device)
+            if not self.options.scheduler:
+                warm_up(cpu_count())
         self._mark = self._settings.identity() | {"redraw": self.redraw}
         self._run = f"{self.profile}-{digest([self._mark, self._record])[:12]}"
         origin = "Redrawn from the published" if self.redraw else "A new"

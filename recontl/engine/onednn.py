@@ -1,50 +1,49 @@
-"""Large dense layers through oneDNN, on processors where it is faster than torch's default."""
+"""Large float32 products through oneDNN, on processors where it is faster than torch's default.
+
+Asking for "bf16" precision sends them there. It permits rounding and does not require it, and
+oneDNN rounds only on a processor with AMX. A trial makes sure that this one does not.
+"""
 
 import time
 import timeit
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-LARGE = 3_000_000  # multiplications in one layer, from which oneDNN repays its cost per call
+LARGE = 3_000_000  # multiplications in one product, from which oneDNN repays its cost per call
+MATMUL: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
 
 
-class Wide(nn.Linear):
-    """`nn.Linear`, in the same float32. It leaves its output in oneDNN's layout for the next."""
+@contextmanager
+def speed_up(*modules: nn.Module) -> Iterator[None]:
+    """Meanwhile, each call of these dense networks and its backward pass go the faster way."""
+    with ExitStack() as undo:
+        for module in modules:
+            if next(module.parameters()).is_cpu and wins():
+                undo.callback(setattr, MATMUL, "fp32_precision", MATMUL.fp32_precision)
+                largest = max(module.parameters(), key=torch.numel)
+                undo.enter_context(module.register_forward_pre_hook(partial(_choose, largest)))
+        yield
 
-    hands_on = False
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 2 and len(x) * self.weight.numel() >= LARGE:
-            y = super().forward(x if x.is_mkldnn else x.to_mkldnn())
-            return y if self.hands_on else y.to_dense()
-        return super().forward(x.to_dense() if x.is_mkldnn else x)
-
-
-def speed_up(module: nn.Module) -> None:
-    """Make the linear layers of one of our own networks `Wide`, if that wins on this machine."""
-    if not (next(module.parameters()).is_cpu and wins()):
-        return
-    for layers in (part for part in module.modules() if type(part) is nn.Sequential):
-        kinds = [nn.Linear if type(layer) is Wide else type(layer) for layer in layers]
-        layer: Any
-        for k, layer in enumerate(layers):
-            if kinds[k] is nn.Linear:
-                layer.__class__ = Wide
-                layer.hands_on = kinds[k + 1 : k + 3] == [nn.ReLU, nn.Linear]
+def _choose(largest: Tensor, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    rows = inputs[0].shape[1 if largest.ndim == 3 else 0]  # a stack's members come first
+    MATMUL.fp32_precision = "bf16" if rows * largest.numel() >= LARGE else "ieee"
 
 
 @cache
 def wins() -> bool:
     """It is twice as fast on AMD processors with AVX-512, and about even or slower on others."""
-    if not torch.backends.mkldnn.is_available():
-        return False
-    x, weight = torch.ones(1024, 256), torch.ones(256, 256)
+    x, before = torch.arange(2.0**16).sin().view(256, 256), MATMUL.fp32_precision
 
-    def seconds(x: Tensor) -> float:
-        timer = timeit.Timer(lambda: nn.functional.linear(x, weight), timer=time.thread_time)
-        return min(timer.repeat(9, 2))
+    def trial(precision: str) -> tuple[float, Tensor]:
+        MATMUL.fp32_precision = precision
+        return min(timeit.Timer(lambda: x @ x, timer=time.thread_time).repeat(9, 4)), x @ x
 
-    return 1.3 * seconds(x.to_mkldnn()) < seconds(x)
+    (ours, product), (usual, exact) = trial("bf16"), trial("ieee")
+    MATMUL.fp32_precision = before
+    return 1.3 * ours < usual and bool((product - exact).norm() < 1e-5 * exact.norm())

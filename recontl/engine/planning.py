@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from recontl.application import seeded
+from recontl.application import PaperApplication, seeded
 from recontl.engine import runs
 from recontl.engine.jobs import Job, Options, run_jobs
 from recontl.engine.keys import Description, digest
@@ -96,7 +96,9 @@ class Planner:
                 if stage == "target":
                     alike = replace(alike, features=None, **SOURCE_FIELDS)  # type: ignore[arg-type]
                 size = self._stack_size(request)
-                group = self._name(Request(app, alike, stage, seed // size)) if size else name
+                # A small stack keeps within a block of five seeds, which a quick run repeats.
+                first = seed - (seed % size if size >= 5 else seed % 5 % (size or 1))
+                group = self._name(Request(app, alike, stage, first)) if size else name
                 stacks[group][name] = request
 
         jobs, device = [], self.options.device
@@ -126,9 +128,11 @@ class Planner:
             self._weights[key] = count_parameters(trained) if can_stack(trained) else None
         if (weights := self._weights[key]) is None:
             return 0
-        if stage == "source":
-            return 5 if weights < 20_000 else 0
-        return 30 if weights < 1000 else 10 if weights < 20_000 else 2 if weights < 80_000 else 1
+        if weights < 20_000:
+            return 5 if stage == "source" else 30 if weights < 1000 else 10
+        if isinstance(app, PaperApplication) and weights * app.schedule(stage).batch < 40e6:
+            return min(max(2, 1000 // app.schedule(stage).batch), 5)  # about 1,000 rows in a step
+        return 0 if stage == "source" else 2 if weights < 80_000 else 1
 
     def _references(self, request: Request) -> Job:
         app, method, _, seed = request

@@ -1,6 +1,7 @@
 """What a worker does: train a few runs, and return their weights, curves and scores as arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from recontl.engine.stacks import Stack, can_stack
 from recontl.methods import Method
 from recontl.settings import Stage
 from recontl.stages import Run, source_run, target_run
-from recontl.training import fit, predict
+from recontl.training import Training, fit, predict
 
 Arrays = dict[str, np.ndarray]
 Progress = Callable[[float], object]
@@ -37,9 +38,9 @@ def train(requests: Sequence[Request], device: str, *starts: Arrays, progress: P
             return source_run(app, method, seed, device)
         return target_run(app, method, tensors(starts[k]) if starts else None, seed, device)
 
-    def speed_up(run: Run) -> None:
-        if isinstance(requests[0].app, PaperApplication):
-            onednn.speed_up(run.training.module)
+    def quickly(*trainings: Training) -> AbstractContextManager:
+        ours = isinstance(requests[0].app, PaperApplication)
+        return onednn.speed_up(*(each.module for each in trainings if ours))
 
     runs, stack = [prepare(0)], None
     first = runs[0].training
@@ -50,16 +51,14 @@ def train(requests: Sequence[Request], device: str, *starts: Arrays, progress: P
         except (ValueError, RuntimeError):  # the loss cannot be stacked, or the sets' sizes differ
             runs = []  # each is prepared again, and trained by itself
     if stack:
-        for run in runs:
-            speed_up(run)
-        fit(stack, progress)
+        with quickly(stack, *stack.members):
+            fit(stack, progress)
 
     arrays: Arrays = {}
     for k, (_, _, stage, seed) in enumerate(requests):
         run = runs.pop(0) if runs else prepare(k)
         if not stack:
-            speed_up(run)
-            with seeded(seed, stage, "dropout"):
+            with quickly(run.training), seeded(seed, stage, "dropout"):
                 fit(run.training, lambda share, k=k: progress((k + share) / len(requests)))  # type: ignore[misc]
         arrays |= {f"{k}/{name}": value for name, value in _outcome(run, stage).items()}
     return arrays

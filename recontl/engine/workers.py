@@ -38,6 +38,21 @@ def workers(count: int, scheduler: str | None) -> Iterator[Executor]:
         raise
 
 
+def warm_up(count: int) -> None:
+    """Start the workers and their imports, which takes seconds, and do not wait for them."""
+    with workers(count, None) as pool:
+        for _ in range(count):
+            pool.submit(_import_all)
+
+
+def _import_all() -> None:
+    import torch
+
+    import recontl.engine.jobs  # noqa: F401
+
+    torch.optim.Adam([torch.zeros(1)])  # its first call imports half of torch
+
+
 def connect(scheduler: str) -> Any:
     """A client of the Dask scheduler at this address."""
     try:
