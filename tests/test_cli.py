@@ -95,6 +95,16 @@ def test_a_negative_number_may_have_an_exponent(monkeypatch):
     assert plan(seen[0])[1]["d2d"] == {"noise_dbm_per_hz": -169, "power_dbm": -0.5, "redraw": False}
 
 
+def test_a_path_may_begin_like_a_negative_number(monkeypatch, tmp_path):
+    seen = []
+    monkeypatch.setattr("recontl.edition.cli.run", seen.append)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "-1").mkdir()
+    main(["run", "mnist", "-p", "data_folder", "-1", "--out", "-2"])
+    assert plan(seen[0])[1]["mnist"]["data_folder"] == str(tmp_path.resolve() / "-1")
+    assert seen[0].out.name == "-2"
+
+
 def test_by_default_the_papers_chapters_train_and_the_others_are_redrawn():
     quick, everything = planned("")[1], planned("--all")[1]
     assert list(quick) == list(everything) == list(NOTEBOOKS)

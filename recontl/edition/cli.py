@@ -52,10 +52,10 @@ def parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    # argparse takes -1.69e2 for an option, but not once it begins with a space.
-    words = [
-        re.sub(r"^(-[\d.])", r" \1", word) for word in (sys.argv[1:] if argv is None else argv)
-    ]
+    words = list(sys.argv[1:] if argv is None else argv)
+    for k, word in enumerate(words[2:]):
+        if words[k] == "-p" and re.match(r"-[\d.]", word):
+            words[k + 2] = f" {word}"  # or argparse would take -1.69e2 for an option
     arguments = parser().parse_args(words)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # whose encoding may have no ± or α
@@ -72,48 +72,55 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def plan(arguments: argparse.Namespace) -> tuple[str, dict[str, dict[str, Any]]]:
     """The profile, and each notebook to run with the checked parameters to inject into it."""
-    for name in arguments.notebooks:
-        if name not in NOTEBOOKS:
-            raise ValueError(f"there is no notebook {name!r}; choose from {', '.join(NOTEBOOKS)}")
     flags = {"profile": arguments.profile, "seeds": arguments.seeds}
-    given = {k: v for k, v in flags.items() if v is not None} | dict(arguments.p)
-    given = {name: None if value == "None" else value for name, value in given.items()}
-    names = [name for name in NOTEBOOKS if name in arguments.notebooks] or [
-        name
-        for name, model in NOTEBOOKS.items()
-        if given.get("profile") != "paper"
-        or "paper" in get_args(model.model_fields["profile"].annotation)
-    ]
-    known = sorted({"redraw", *(each for name in names for each in NOTEBOOKS[name].names())})
-    for name in given.keys() - set(known):
-        raise ValueError(f"there is no parameter {name!r}; choose from {', '.join(known)}")
+    given = {name: value for name, value in flags.items() if value is not None}
+    given |= {name: None if text == "None" else text.lstrip(" ") for name, text in arguments.p}
     asks = arguments.notebooks or arguments.all or arguments.publish or arguments.redraw
     quick = not asks and given in ({}, {"profile": "fast"})
 
     runs, profiles = {}, {}
-    for name in names:
+    for name in _chosen(arguments.notebooks, given):
         mine = {k: v for k, v in given.items() if k in (*NOTEBOOKS[name].names(), "redraw")}
-        written = parameters.written_in(name)
         if arguments.redraw or (quick and name not in PAPER_CHAPTERS):
             mine["redraw"] = True
-        elif quick and written.get("seeds") is None:
+        elif quick and parameters.written_in(name).get("seeds") is None:
             mine["seeds"] = QUICK_SEEDS
-        checked, options = parameters.check(name, written | mine)
-        profiles[name] = profile = checked.profile
-        changes = checked.changes()
-        if checked.seeds != checked.default_seeds[profile]:
-            changes.add("seeds")
-        for flag, is_set in (("publish", arguments.publish), ("redraw", options.redraw)):
-            if is_set and (changes or profile == "smoke"):
-                what = f"changed parameters ({name}: {', '.join(sorted(changes))})"
-                raise ValueError(f"--{flag} refuses {what if changes else 'the smoke profile'}")
-        values = checked.model_dump(mode="json")
-        values |= {key: str(value.resolve()) for key, value in checked if isinstance(value, Path)}
-        runs[name] = {k: None if mine[k] is None else values[k] for k in mine if k in values}
-        runs[name]["redraw"] = options.redraw
+        profiles[name], runs[name] = _checked(name, mine, arguments.publish)
     if len(set(profiles.values())) > 1:
         raise ValueError(f"the notebooks' own profiles differ ({profiles}): choose with --profile")
-    return profile, runs
+    return profiles[name], runs
+
+
+def _chosen(named: Sequence[str], given: dict[str, Any]) -> list[str]:
+    """The named notebooks, or all that have the profile. Each given parameter must be in one."""
+    for name in named:
+        if name not in NOTEBOOKS:
+            raise ValueError(f"there is no notebook {name!r}; choose from {', '.join(NOTEBOOKS)}")
+    names = [name for name in NOTEBOOKS if name in named] or [
+        name
+        for name, model in NOTEBOOKS.items()
+        if given.get("profile") != "paper" or not issubclass(model, parameters.Short)
+    ]
+    known = sorted({"redraw", *(each for name in names for each in NOTEBOOKS[name].names())})
+    for name in given.keys() - set(known):
+        raise ValueError(f"there is no parameter {name!r}; choose from {', '.join(known)}")
+    return names
+
+
+def _checked(name: str, given: dict[str, Any], publish: bool) -> tuple[str, dict[str, Any]]:
+    """A notebook's profile, and the given parameters as plain values of the right types."""
+    checked, options = parameters.check(name, parameters.written_in(name) | given)
+    changes = checked.changes()
+    if checked.seeds != checked.default_seeds[checked.profile]:
+        changes.add("seeds")
+    if (publish or options.redraw) and (changes or checked.profile == "smoke"):
+        flag = "--publish" if publish else "--redraw"
+        what = f"changed parameters ({name}: {', '.join(sorted(changes))})"
+        raise ValueError(f"{flag} refuses {what if changes else 'the smoke profile'}")
+    values = checked.model_dump(mode="json")
+    values |= {key: str(value.resolve()) for key, value in checked if isinstance(value, Path)}
+    injected = {k: None if given[k] is None else values[k] for k in given if k in values}
+    return checked.profile, injected | {"redraw": options.redraw}
 
 
 def run(arguments: argparse.Namespace) -> None:
