@@ -1,5 +1,6 @@
 """Where jobs run: one-thread processes on this machine, or a Dask cluster."""
 
+import gc
 import os
 import threading
 import time
@@ -41,16 +42,7 @@ def workers(count: int, scheduler: str | None) -> Iterator[Executor]:
 def warm_up(count: int) -> None:
     """Start the workers and their imports, which takes seconds, and do not wait for them."""
     with workers(count, None) as pool:
-        for _ in range(count):
-            pool.submit(_import_all)
-
-
-def _import_all() -> None:
-    import torch
-
-    import recontl.engine.jobs  # noqa: F401
-
-    torch.optim.Adam([torch.zeros(1)])  # its first call imports half of torch
+        pool.submit(int)
 
 
 def connect(scheduler: str) -> Any:
@@ -66,7 +58,7 @@ def connect(scheduler: str) -> Any:
 
 
 def _start_worker(parent: int) -> None:
-    """Exit when the parent does, even if it was killed with no chance to say so."""
+    """Load the libraries. Exit when the parent does, even if it had no chance to say so."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -75,3 +67,12 @@ def _start_worker(parent: int) -> None:
 
     if os.name == "posix":  # elsewhere a process keeps the id of a dead parent
         threading.Thread(target=watch, daemon=True).start()
+
+    gc.disable()  # imports make a million objects that never die, and need never be searched
+    import torch
+
+    import recontl.engine.jobs  # noqa: F401
+
+    torch.optim.Adam([torch.zeros(1)])  # its first call imports half of torch
+    gc.freeze()
+    gc.enable()
