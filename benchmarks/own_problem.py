@@ -55,7 +55,7 @@ def wifi(archive):
 
 
 def example(size, schedule):
-    """The README's problem, with `size` samples."""
+    """The manual's first problem, with `size` samples."""
     torch.manual_seed(0)
     z, mixing, x = torch.randn(size, 3), torch.randn(3, 100), torch.randn(size, 100).mul_(1.5)
     for causes, rows in zip(z.split(1000), x.split(1000), strict=True):

@@ -251,8 +251,9 @@ def test_mistakes_name_their_cause(make, cause):
         make()
 
 
-def test_the_readme_example_runs():
-    (example,) = re.findall(r"```python\n(.*?)```", (HOME / "README.md").read_text(), re.DOTALL)
+def test_the_manuals_first_example_runs():
+    page = (HOME / "docs/your-problem.md").read_text("utf-8")
+    example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     assert len(example.splitlines()) <= 15
     names = {}
     exec(example, names)
