@@ -33,9 +33,8 @@ _LOOKS: dict[str, tuple[Any, Any, str]] = {
     **dict.fromkeys(["heuristic", "untrained"], ("#009E73", "-.", "P")),
     **dict.fromkeys(["full", "abundant"], ("#666666", (0, (6, 2)), ">")),
     **dict.fromkeys(["random", "centre"], ("#AAAAAA", (0, (1, 1)), "x")),
-    **dict.fromkeys(
-        ["fp", "optimum", "perfect", "bayes", "all-labels"], ("#000000", (0, (8, 1.5, 1, 1.5)), "*")
-    ),
+    **dict.fromkeys(["fp", "perfect"], ("#000000", (0, (2.5, 1)), "+")),
+    **dict.fromkeys(["optimum", "bayes", "all-labels"], ("#000000", (0, (8, 1.5, 1, 1.5)), "*")),
 }
 
 LABELS = {
@@ -55,6 +54,8 @@ def use_style() -> None:
     plt.style.use(
         {
             "figure.constrained_layout.use": True,
+            "figure.constrained_layout.hspace": 0.07,
+            "figure.constrained_layout.wspace": 0.04,
             "axes.spines.top": False,
             "axes.spines.right": False,
             "legend.frameon": False,

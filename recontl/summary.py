@@ -58,7 +58,10 @@ class Interval(NamedTuple):
 
 
 def _number(value: float, spec: str) -> str:
-    return format(value, spec or ".2f").replace("-", "−")
+    text = format(value, spec or ".2f")
+    if set(text) <= set("-0."):  # a value that rounds to zero is not negative
+        text = format(0.0, spec or ".2f")
+    return text.replace("-", "−")
 
 
 def estimate(values: Any, level: float = 0.95) -> Estimate:

@@ -84,7 +84,7 @@ def test_a_changed_scenario_is_labelled_and_drops_the_authors(arguments, tmp_pat
     assert "one seed, and so no interval" in text
     assert "; changed " in (tmp_path / "figures/tables/headline.md").read_text("utf-8")
     table = pd.read_csv(tmp_path / f"figures/tables/{words[0]}-results.csv")
-    assert list(table) == ["result", "method", "this run (1 seed)"]
+    assert list(table) == ["Result", "Method", "This run (1 seed)"]
 
 
 def test_d2d_runs_on_a_users_channels(tmp_path):

@@ -93,9 +93,8 @@ def test_records_are_whole_small_and_free_of_pickles(published):
     for folder in RESULTS.glob("*/*"):
         record = json.loads((folder / "run.json").read_bytes())
         assert (record["format"], record["changed"]) == (1, [])
-        if folder != RESULTS / "paper/d2d":  # which is of version 0.1.0: see docs/deviations.md
-            assert re.fullmatch("[0-9a-f]{40}", record["commit"])
-            assert {path.name for path in folder.iterdir()} == {"run.json", *record["files"]}
+        assert re.fullmatch("[0-9a-f]{40}", record["commit"])
+        assert {path.name for path in folder.iterdir()} == {"run.json", *record["files"]}
 
 
 def test_the_readme_and_docs_quote_the_published_tables():

@@ -28,6 +28,7 @@ def test_intervals_are_students_and_refuse_nan():
         stats.ttest_1samp(values, 0).confidence_interval()
     )
     assert (f"{estimate(values):+.1f}", str(estimate([-1]))) == ("+2.3 ± 3.8", "−1.00")
+    assert (f"{estimate([-0.01]):+.1f}", f"{estimate([-0.01]):.1f}") == ("+0.0", "0.0")
     with pytest.raises(ValueError, match="NaN"):
         estimate([1, np.nan])
 
@@ -80,8 +81,8 @@ def test_the_headline_keeps_a_changed_scenario_apart_and_a_rerun_is_checked():
     rows = rows.replace({"a": "regular", "best": "reconstruction"})
     changed = rows.assign(method="regular-tuned", changed="pilots")[:2]
     assert list(tables.headline(pd.concat([rows, changed])))[1:] == [
-        "MISO error, m ↓ (2 seeds)",
-        "MISO error, m ↓ (2 seeds; changed pilots)",
+        "MISO error (m) ↓, 2 seeds",
+        "MISO error (m) ↓, 2 seeds; changed pilots",
     ]
     compared, outside = tables.disagreements(rows.assign(value=rows["value"] + 11), rows)
     assert (compared, [line.split()[1] for line in outside]) == (2, ["reconstruction"])

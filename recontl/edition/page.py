@@ -74,6 +74,7 @@ class Page(ABC):
         """Save a table as CSV, Markdown and LaTeX, and show it with its caption."""
         self.check(of)
         name, table = f"{self.notebook}-{name}", table.reset_index(drop=not any(table.index.names))
+        table = table.rename(columns=lambda column: tables.heading(str(column)))
         self.save(tables.as_files(table, name))
         caption = " ".join(f"{caption} {self.warning}".split())
         heading = f'<a id="table-{name}"></a>**{self._label("Table", name)}.** {caption}'

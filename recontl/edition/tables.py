@@ -13,16 +13,17 @@ from recontl.summary import bootstrap, by_seed, estimate, latex, select, summari
 
 PAPER = ["regular", "conventional", "reconstruction"]
 REFERENCES = ["heuristic", "fp", "optimum", "perfect", "bayes", "full", "random", "centre"]
+AUTHORS = "authors' checkpoints"
 SIDE_BY_SIDE = """Each is a mean, with its 95% interval if there are several seeds. The authors'
 checkpoints, shown for the paper's scenario, are one seed on their own test set."""
 HEADLINE = {
-    ("mnist-a", "accuracy_pct"): "MNIST A accuracy, % ↑",
-    ("mnist-b", "accuracy_pct"): "MNIST B accuracy, % ↑",
-    ("fashion-a", "accuracy_pct"): "Fashion A accuracy, % ↑",
-    ("fashion-b", "accuracy_pct"): "Fashion B accuracy, % ↑",
-    ("d2d", "rate_mbps"): "D2D rate, Mbit/s ↑",
-    ("miso", "error_m"): "MISO error, m ↓",
-    ("miso", "snr_db"): "MISO SNR, dB ↑",
+    ("mnist-a", "accuracy_pct"): "MNIST A accuracy (%) ↑",
+    ("mnist-b", "accuracy_pct"): "MNIST B accuracy (%) ↑",
+    ("fashion-a", "accuracy_pct"): "Fashion A accuracy (%) ↑",
+    ("fashion-b", "accuracy_pct"): "Fashion B accuracy (%) ↑",
+    ("d2d", "rate_mbps"): "D2D rate (Mbit/s) ↑",
+    ("miso", "error_m"): "MISO error (m) ↓",
+    ("miso", "snr_db"): "MISO SNR (dB) ↑",
 }
 
 
@@ -70,7 +71,7 @@ def side_by_side(
     columns = {k: select(v, experiment=list(metrics["experiment"])) for k, v in columns.items()}
     columns = {f"{k} ({_count(v)})": v for k, v in columns.items() if len(v)}
     if not study.changes:
-        columns["authors' checkpoints"] = authors().assign(seed=0)
+        columns[AUTHORS] = authors().assign(seed=0)
     parts = [
         select(table, experiment=experiment, task=task, metric=metric, method=method).assign(
             result=label, column=column
@@ -83,6 +84,8 @@ def side_by_side(
     interval, shown = interval_for(metrics["experiment"].iloc[0]), [p for p in parts if len(p)]
     table = summarise(pd.concat(shown), ["result", "method"], "column", interval=interval)
     table = table[[column for column in columns if column in table]].reset_index()
+    if AUTHORS in table:  # some of whose numbers are known to one decimal only
+        table[AUTHORS] = table[AUTHORS].str.removesuffix("0")
     return table.assign(result=table["result"].mask(table["result"].duplicated(), ""))
 
 
@@ -96,7 +99,7 @@ def sizes(app: Any) -> pd.DataFrame:
         layers = [layer for layer in part if hasattr(layer, "in_features")]
         widths = [layers[0].in_features, *(layer.out_features for layer in layers)]
         weights = sum(weight.numel() for weight in part.parameters())
-        rows.append((name, "-".join(map(str, widths)), f"{weights:,}"))
+        rows.append((name.capitalize(), "-".join(map(str, widths)), f"{weights:,}"))
     return pd.DataFrame(rows, columns=["part", "widths", "weights"])
 
 
@@ -123,10 +126,10 @@ def headline(metrics: pd.DataFrame) -> pd.DataFrame | None:
         ):
             note = _count(run) + f"; changed {changed}" * bool(changed)
             cells = summarise(run, "method", "metric", interval=interval_for(experiment))
-            columns[f"{label} ({note})"] = cells[metric]
+            columns[f"{label}, {note}"] = cells[metric]
     if not columns:
         return None
-    table = pd.DataFrame(columns).fillna("").rename_axis("method")
+    table = pd.DataFrame(columns).fillna("").rename_axis("Method")
     return table.loc[[method for method in methods if method in table.index]].reset_index()
 
 
@@ -144,6 +147,11 @@ def disagreements(new: pd.DataFrame, published: pd.DataFrame) -> tuple[int, list
             if not known.low <= mean <= known.high:
                 found.append(f"{experiment} {method} {task} {metric}: {mean:.2f}, not {known}")
     return compared, found
+
+
+def heading(name: str) -> str:
+    """A column's name, with a capital unless it names a method."""
+    return name if name in (*PAPER, *REFERENCES, "untrained") else name[:1].upper() + name[1:]
 
 
 def markdown(table: pd.DataFrame) -> str:
