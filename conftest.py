@@ -15,6 +15,12 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def one_worker(monkeypatch):
+    """For a chapter's smoke run, in which starting a second worker takes longer than its jobs."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
+@pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RECONTL_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"

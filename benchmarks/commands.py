@@ -46,7 +46,7 @@ def measure(checkout, words):
         seconds = time.monotonic() - start
     return (
         seconds,
-        f"{seconds:.0f} s, {peak / 1e9:.1f} GB, first figure after {first or seconds:.0f} s",
+        f"{seconds:.0f} s, {peak / 1e9:.2f} GB, first figure after {first or seconds:.0f} s",
     )
 
 

@@ -16,6 +16,8 @@ from recontl.edition.parameters import NOTEBOOKS, notebook_path
 from recontl.edition.records import METRIC_COLUMNS
 from recontl.files import HOME, PACKAGE
 
+pytestmark = pytest.mark.usefixtures("one_worker")
+
 
 def nbval(name, folder, edit=lambda text: text):
     """Checks a copy of the notebook, which then writes to `runs/interactive` beside itself."""

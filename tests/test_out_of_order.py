@@ -11,6 +11,7 @@ from nbclient.exceptions import CellExecutionError
 from recontl.edition import runner
 from recontl.edition.parameters import notebook_path
 
+pytestmark = pytest.mark.usefixtures("one_worker")
 OTHER = "digits = [4, 7, 9]; source_digit = 7; target_digit = 9"
 
 

@@ -228,6 +228,7 @@ def test_neighbours_gain_from_more_labels():
     assert 25 > few > more > every
 
 
+@pytest.mark.usefixtures("one_worker")
 def test_the_chapter_runs_on_a_small_file_and_says_that_it_is_another_scenario(tmp_path):
     archive, out = zipped(write_survey(tmp_path / "uji", rows=slice(150))), tmp_path / "out"
     options = ["--profile", "smoke", "--seeds", "1", "-p", "data_file", archive, "--out", out]

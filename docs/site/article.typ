@@ -78,6 +78,7 @@
   counter(heading).update(number - 1)
   body
   place.flush() // its figures and tables come before the next chapter
+  pagebreak(weak: true)
 }
 
 #let appendix(body) = {

@@ -44,7 +44,11 @@ class Page(ABC):
 
     def show_code(self, *objects: Any) -> None:
         """The package's own source, so that the text cannot drift from what runs."""
-        source = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in objects)
+        parts = []
+        for each in objects:
+            owner = each.__qualname__.rpartition(".")[0]
+            parts.append(f"# In {owner}\n" * bool(owner) + textwrap.dedent(inspect.getsource(each)))
+        source = "\n\n".join(parts)
         source = re.sub(r'\n\n +Args:\n.*?"""', '"""', source, flags=re.DOTALL)  # the manual's part
         display(Markdown(f"```python\n{source}```"))
 

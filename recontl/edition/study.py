@@ -63,8 +63,6 @@ class Study(Page):
             self._check_published()
         else:  # now, since the checkout may move on meanwhile
             self._record = records.begin(notebook, self._settings, self.options.device)
-            if not self.options.scheduler:
-                warm_up(cpu_count())
         self._mark = self._settings.identity() | {"redraw": self.redraw}
         self._run = f"{self.profile}-{digest([self._mark, self._record])[:12]}"
         origin = "Redrawn from the published" if self.redraw else "A new"
@@ -112,6 +110,8 @@ class Study(Page):
         """A scenario or an application, from the settings that it has fields for."""
         given = {k: v for k, v in self.settings if k in kind.model_fields}
         self._made.append(made := kind(**given | more))
+        if isinstance(made, Application) and not (self.redraw or self.options.scheduler):
+            warm_up(cpu_count())  # while the chapter's first cells run
         return made
 
     def run(
