@@ -57,11 +57,11 @@ def source_terms(
 
 def source_run(app: Application, method: Method, seed: int, device: str = "cpu") -> Run:
     """The feature stage, the source head and the decoder, to be trained on L_S + α·L_R."""
-    task = app.task("source", seed).to(device)
     with seeded(seed, "source", "weights"):
         network = app.new_network("source", seed).to(device)
         decoder = app.new_decoder().to(device) if method.reconstructs else None
     model = WithDecoder(app.parts(network), decoder or nn.Identity(), method.corrupt)
+    task = app.task("source", seed).to(device)  # after the network, whose scaling draws the set too
 
     def loss(*batch: Any) -> Tensor:
         return source_terms(task, method, *batch)["criterion"]
