@@ -46,7 +46,8 @@
     let fits(size) = measure(text(size, it.body)).width <= room.width
     let size = (9.5pt, 9pt, 8.5pt, 8pt).find(fits)
     set table(inset: (x: 4.5pt, y: 4.8pt)) if size == none // more room between wrapped rows
-    text(if size == none { 8.5pt } else { size }, it.body)
+    let rows = text(if size == none { 8.5pt } else { size }, it.body)
+    block(breakable: measure(rows, width: room.width).height > 3in, rows) // a short one stays whole
   })
   show figure.where(kind: table): set block(breakable: true)
 
