@@ -115,7 +115,9 @@ def test_onednn_gives_the_ordinary_gradients_and_leaves_no_trace():
     with onednn.speed_up(network):
         ours = gradients()
         assert (onednn.MATMUL.fp32_precision == "bf16") == onednn.wins()
+        few = network(x[:3])
     assert_close(ours, gradients())
+    assert_close(few, network(x[:3]))
     assert onednn.MATMUL.fp32_precision == before
 
 

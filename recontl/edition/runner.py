@@ -57,7 +57,7 @@ def own_kernel() -> Iterator[None]:
         paths = [str(HOME), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     argv = [sys.executable, "-P", "-m", "ipykernel", "-f", "{connection_file}"]
-    # By default, Python spends a fifth of a notebook's imports in looking for garbage.
+    # Imports make many objects that never die, so look for garbage less often.
     argv += ["--IPKernelApp.exec_lines=import gc; gc.set_threshold(50_000)"]
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it would warn of `out` and the like
     with TemporaryDirectory() as scratch, patch.dict(os.environ, environment, JUPYTER_PATH=scratch):

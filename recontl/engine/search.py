@@ -64,9 +64,8 @@ def climb(
 
 def neighbours(point: Point) -> list[Point]:
     rate, decay = point
-    return [(rate - 1, decay), (rate + 1, decay), (rate, decay + 1)] + [(rate, decay - 1)] * (
-        decay > 0
-    )
+    near = [(rate - 1, decay), (rate + 1, decay), (rate, decay + 1), (rate, decay - 1)]
+    return [each for each in near if each[1] >= 0]
 
 
 def tune(

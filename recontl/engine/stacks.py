@@ -90,10 +90,8 @@ class Stack(Training):
         self.joins_sets = sum(each.numel() for each in first.train) < 2**20
         if len({len(member.train[0]) for member in members}) > 1:
             raise ValueError("the sets differ in size")
-        train, constants = (
-            stacked("train") if self.joins_sets else first.train,
-            stacked("constants"),
-        )
+        train = stacked("train") if self.joins_sets else first.train
+        constants = stacked("constants")
         super().__init__(module, loss, validate, train, valid, first.schedule, 0, constants)
         self.batch, self.steps, self.validate_every = first.batch, first.steps, first.validate_every
         self.loss = self._checked_loss()
@@ -117,9 +115,12 @@ class Stack(Training):
         raise ValueError("this loss cannot be stacked")
 
     def batches(self) -> Iterator[list[Tensor]]:
-        if not self.joins_sets:
-            for each in zip(*(member.batches() for member in self.members), strict=True):
-                yield [torch.stack(parts) for parts in zip(*each, strict=True)]
+        if self.joins_sets:
+            return self._joined_batches()
+        drawn = zip(*(member.batches() for member in self.members), strict=True)
+        return ([torch.stack(parts) for parts in zip(*each, strict=True)] for each in drawn)
+
+    def _joined_batches(self) -> Iterator[list[Tensor]]:
         count, size = self.train[0].shape[:2]
         flat = [(x.flatten(0, 1), (count, self.batch, *x.shape[2:])) for x in self.train]
         for tables in zip(*(member.orders() for member in self.members), strict=True):

@@ -68,7 +68,7 @@ def _start_worker(parent: int) -> None:
     if os.name == "posix":  # elsewhere a process keeps the id of a dead parent
         threading.Thread(target=watch, daemon=True).start()
 
-    gc.disable()  # imports make a million objects that never die, and need never be searched
+    gc.disable()  # imports make many objects that never die, and need never be searched
     import torch
 
     import recontl.engine.jobs  # noqa: F401
