@@ -5,9 +5,9 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 import nbformat
 import papermill
+import psutil
 from loky import cpu_count
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
@@ -32,26 +33,57 @@ def execute_all(
 ) -> dict[str, Any]:
     """Each executed notebook, or the error that stopped it. One failure does not stop the others.
 
-    A notebook that trains has all the cores to itself. Redraws then run side by side. If
-    `tolerant`, a chapter goes on after a cell that fails, and says what it could not draw.
+    If `tolerant`, a chapter goes on after a cell that fails, and says what it could not draw.
     """
+    # Those that train come first. The terminal shows the progress of the first that is unfinished.
+    order = sorted(runs, key=lambda name: bool(runs[name].get("redraw")))
+    unfinished = list(order)
 
     def attempt(name: str) -> Any:
+        progress = _ProgressOnly(lambda: unfinished[:1] == [name])
         try:
-            return _execute(name, runs[name], out, tolerant)
+            return _execute(name, runs[name], out, tolerant, progress)
         except papermill.PapermillExecutionError as error:
             reason = " ".join(f"{error.ename}: {error.evalue}".split())
-            message = f"{name} stopped in cell {error.exec_count}: {reason}"
+            return RuntimeError(f"{name} stopped in cell {error.exec_count}: {reason}")
         except DeadKernelError:
-            message = f"{name} stopped because its kernel died, perhaps for lack of memory"
-        print(message, file=sys.stderr)
-        return RuntimeError(message)
+            return RuntimeError(
+                f"{name} stopped because its kernel died, perhaps for lack of memory"
+            )
 
-    redrawn = [name for name, values in runs.items() if values.get("redraw")]
-    with own_kernel():
-        done = {name: attempt(name) for name in runs if name not in redrawn}
-        with ThreadPoolExecutor(cpu_count()) as pool:
-            return done | dict(zip(redrawn, pool.map(attempt, redrawn), strict=True))
+    trains = not all(values.get("redraw") for values in runs.values())
+    done, others = {}, set(psutil.Process().children())
+    with own_kernel(), ThreadPoolExecutor(_chapters_at_once() if trains else cpu_count()) as pool:
+        futures = [pool.submit(attempt, name) for name in order]
+        try:
+            for name, future in zip(order, futures, strict=True):
+                doing = "redrawing" if runs[name].get("redraw") else "training"
+                print(f"── {name}: {doing}", file=sys.stderr)
+                done[name] = future.result()
+                unfinished.remove(name)
+                if isinstance(done[name], Exception):
+                    print(done[name], file=sys.stderr)
+        finally:
+            _stop(futures, others)
+    return done
+
+
+def _chapters_at_once() -> int:
+    """A chapter leaves cores idle while it starts and while it draws, and a second one uses them.
+
+    Each needs memory for its kernel and its data, and for a worker on every core.
+    """
+    needs = 3e9 + 0.5e9 * cpu_count()
+    return 2 if cpu_count() > 1 and psutil.virtual_memory().available > 2 * needs else 1
+
+
+def _stop(chapters: list[Future], others: set[psutil.Process]) -> None:
+    """Ctrl-C reaches only the main thread, which must end the kernels that the rest wait for."""
+    running = [chapter for chapter in chapters if not chapter.cancel()]
+    while wait(running, timeout=0.1).not_done:
+        for kernel in set(psutil.Process().children()) - others:
+            with suppress(psutil.NoSuchProcess):
+                kernel.kill()
 
 
 @contextmanager
@@ -65,16 +97,16 @@ def own_kernel() -> Iterator[None]:
     argv = [sys.executable, "-P", "-m", "ipykernel", "-f", "{connection_file}"]
     # Imports make many objects that never die, so look for garbage less often.
     argv += ["--IPKernelApp.exec_lines=import gc; gc.set_threshold(50_000)"]
-    # papermill would warn of `out` and the like.
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    # papermill would warn of `out` and the like, and repeat what we say of a dead kernel.
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
     with TemporaryDirectory() as scratch, patch.dict(os.environ, environment, JUPYTER_PATH=scratch):
         write(Path(scratch, "kernels/recontl/kernel.json"), json.dumps(KERNELSPEC | {"argv": argv}))
         yield
 
 
-def _execute(name: str, parameters: Mapping[str, Any], out: Path, tolerant: bool) -> Any:
-    doing = "redrawing" if parameters.get("redraw") else "training"
-    sys.stderr.write(f"── {name}: {doing}\n")
+def _execute(
+    name: str, parameters: Mapping[str, Any], out: Path, tolerant: bool, progress: StringIO
+) -> Any:
     chapter = nbformat.reads(notebook_path(name).read_text("utf-8"), 4)
     if tolerant:  # once the parameters and the set-up cell have passed
         for cell in [cell for cell in chapter.cells if cell.cell_type == "code"][2:]:
@@ -82,17 +114,13 @@ def _execute(name: str, parameters: Mapping[str, Any], out: Path, tolerant: bool
     with TemporaryDirectory() as scratch:
         executed = Path(scratch, "executed.ipynb") if tolerant else None
         try:
-            notebook = _papermill(chapter, executed, {**parameters, "out": str(out)})
+            notebook = _papermill(chapter, executed, {**parameters, "out": str(out)}, progress)
         except papermill.PapermillExecutionError as error:
             if not executed or "Study(" in error.source:
                 raise
             # papermill complains even of tolerated errors.
             notebook = nbformat.read(executed, 4)
             notebook.cells = [cell for cell in notebook.cells if "papermill" in cell.metadata]
-    if any(
-        cell.metadata.papermill.status not in ("completed", "failed") for cell in notebook.cells
-    ):
-        raise KeyboardInterrupt  # papermill swallows it
 
     if tolerant:
         _report_missing(name, notebook)
@@ -107,7 +135,7 @@ def _execute(name: str, parameters: Mapping[str, Any], out: Path, tolerant: bool
     return notebook
 
 
-def _papermill(chapter: Any, output: Path | None, parameters: dict[str, Any]) -> Any:
+def _papermill(chapter: Any, output: Path | None, parameters: dict, progress: StringIO) -> Any:
     return papermill.execute_notebook(
         chapter,
         output,
@@ -115,7 +143,7 @@ def _papermill(chapter: Any, output: Path | None, parameters: dict[str, Any]) ->
         kernel_name="recontl",
         progress_bar=False,
         request_save_on_cell_execute=False,
-        stdout_file=_ProgressOnly(),
+        stdout_file=progress,
         stderr_file=sys.stderr,
         extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
         # A kernel that has started workers waits for their helpers, until it is told to stop.
@@ -142,8 +170,14 @@ def _report_missing(name: str, notebook: Any) -> None:
 class _ProgressOnly(StringIO):
     """Passes a notebook's progress bars on to the terminal, and nothing else that it prints."""
 
+    def __init__(self, is_shown: Callable[[], bool]) -> None:
+        super().__init__()
+        self.is_shown = is_shown
+
     def write(self, text: str) -> int:
-        return sys.stderr.write(text) if _is_progress(text) else len(text)
+        if self.is_shown() and _is_progress(text):
+            sys.stderr.write(text)
+        return len(text)
 
 
 def _is_progress(text: str) -> bool:

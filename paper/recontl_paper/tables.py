@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from recontl.files import PACKAGE
+from recontl.files import PACKAGE, locked
 from recontl.summary import bootstrap, by_seed, estimate, latex, select, summarise
 from recontl_paper import folder
 from recontl_paper.records import METRIC_COLUMNS, all_metrics
@@ -185,7 +185,8 @@ def _csv(table: pd.DataFrame) -> str:
 
 def save_overview(results: Path, out: Path, profile: str) -> pd.DataFrame | None:
     """Write `metrics.csv` and the headline table from these results, and return the latter."""
-    metrics = all_metrics(results)
+    with locked(out):  # another chapter may be writing there
+        metrics = all_metrics(results)
     columns = [*METRIC_COLUMNS, "changed"] if metrics["changed"].any() else METRIC_COLUMNS
     files = {"figures/tables/metrics.csv": _csv(metrics[columns]).encode()}
     if (table := headline(select(metrics, profile=profile))) is not None:
