@@ -9,8 +9,7 @@ from zlib import crc32
 
 import numpy as np
 from torch import Tensor
-from torchvision.datasets.mnist import read_image_file, read_label_file
-from torchvision.transforms.v2.functional import resize
+from torch.nn.functional import interpolate
 
 SHIPPED = Path(__file__).parents[1] / "data" / "mnist"
 # Being a constant of this module, it is part of what decides whether a run is reused.
@@ -44,6 +43,8 @@ def load_folder(folder: Path | str) -> Images:
 
 
 def _read_idx(packed: Path) -> np.ndarray:
+    from torchvision.datasets.mnist import read_image_file, read_label_file  # slow to load
+
     plain = packed.with_suffix("")
     if not (packed.is_file() or plain.is_file()):
         raise FileNotFoundError(f"{packed.parent} has neither {packed.name} nor {plain.name}")
@@ -81,4 +82,4 @@ def shipped() -> Images:
 
 def shrink(pixels: Tensor) -> Tensor:
     """(n, 28, 28) bytes → (n, 100) in [0, 1]: bilinear to 10×10, with no antialiasing."""
-    return resize(pixels[:, None] / 255, [10, 10], antialias=False).flatten(1)
+    return interpolate(pixels[:, None] / 255, [10, 10], mode="bilinear").flatten(1)
