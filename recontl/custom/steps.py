@@ -1,7 +1,7 @@
 """The two stages, one call each."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -79,9 +79,9 @@ def train_target(
         return target_stage(problem, method, weights, seed, check_device(device)).load()
 
 
-def _showing_steps(stage: str) -> AbstractContextManager:
+@contextmanager
+def _showing_steps(stage: str) -> Iterator[None]:
     """Meanwhile, a training that takes over a second shows how many of its steps are done."""
-    plain_fit = training.fit
 
     def fit(
         model: nn.Module, loss: Callable, validate: Callable, task: Task, seed: int
@@ -95,4 +95,5 @@ def _showing_steps(stage: str) -> AbstractContextManager:
 
             return plain_fit(model, counted, validate, task, seed)
 
-    return in_place_of_fit(fit)
+    with in_place_of_fit(fit) as plain_fit:
+        yield

@@ -6,7 +6,6 @@ caller's process.
 """
 
 import sys
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from types import ModuleType
@@ -15,12 +14,11 @@ from typing import Any
 import cloudpickle
 import torch
 
-from recontl.engine.runs import Arrays
+from recontl.engine.runs import ONE_AT_A_TIME, Arrays
 from recontl.fingerprints import Fingerprint
 from recontl.package_state import package_state
 
 Work = Callable[[], Arrays]
-_ONE_AT_A_TIME = threading.RLock()  # a Dask worker's threads share torch's random state
 
 
 def state_of(modules: Iterable[str]) -> tuple[dict[str, str], str]:
@@ -44,7 +42,7 @@ def pack(work: Work, definitions: Sequence[Any], state: tuple) -> bytes:
 
 def open_and_run(parcel: bytes) -> Arrays | None:
     """In a worker: the work's result, or None if this process has other code."""
-    with _ONE_AT_A_TIME:
+    with ONE_AT_A_TIME:
         try:
             work, definitions, fingerprint, state = cloudpickle.loads(parcel)
         except Exception:  # such as a module that only the caller can import
@@ -69,7 +67,7 @@ def run_here(work: Work) -> Arrays:
 
 def _run(work: Work) -> Arrays:
     """On one thread, which makes the rounding repeatable."""
-    with _ONE_AT_A_TIME:
+    with ONE_AT_A_TIME:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         # Adam's averages for a dead unit sink to denormal numbers, which are slow.

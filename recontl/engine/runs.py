@@ -1,5 +1,6 @@
 """What a worker does: train a few runs, and return their weights, curves and scores."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from recontl.tensors import predict
 
 Arrays = dict[str, np.ndarray]
 CURVE_POINTS = 120
+#: Threads take turns to train, since they share torch's random state and `training.fit`.
+ONE_AT_A_TIME = threading.RLock()
 
 
 class Request(NamedTuple):
@@ -32,7 +35,6 @@ class Request(NamedTuple):
 
 def train(requests: Sequence[Request], device: str, *starts: Arrays) -> Arrays:
     """Each request's arrays, under its number. `starts` are the weights that they begin from."""
-    plain_fit = training.fit
 
     def run_stage(k: int) -> Run:
         app, method, stage, seed = requests[k]
@@ -49,22 +51,25 @@ def train(requests: Sequence[Request], device: str, *starts: Arrays) -> Arrays:
         with quickly(model):
             return plain_fit(model, *arguments)
 
-    runs, stack = _prepare_stack(run_stage, len(requests))
+    runs, stack = _prepare_stack(run_stage, len(requests), device)
     if stack:
         with quickly(stack.model, *(member.model for member in stack.members)):
             stack.fit()
 
     arrays: Arrays = {}
     for k, request in enumerate(requests):
-        with in_place_of_fit(fit_alone):
+        with in_place_of_fit(fit_alone) as plain_fit:
             run = runs[k] if stack else run_stage(k)
         arrays |= {f"{k}/{name}": value for name, value in _outcome(run, request.stage).items()}
     return arrays
 
 
-def _prepare_stack(run_stage: Callable, count: int) -> tuple[list[Run], stacks.Stack | None]:
+def _prepare_stack(
+    run_stage: Callable, count: int, device: str
+) -> tuple[list[Run], stacks.Stack | None]:
     """Run the real stages, with a `fit` that only takes note of what it is asked to train."""
-    if count == 1 or not stacks.can_stand_in():
+    gains = count > 1 or device != "cpu"  # on a GPU, even a stack of one has its graph
+    if not (gains and stacks.can_stand_in()):
         return [], None
     runs, members = [], []
 
@@ -85,12 +90,14 @@ def _prepare_stack(run_stage: Callable, count: int) -> tuple[list[Run], stacks.S
 
 
 @contextmanager
-def in_place_of_fit(other: Callable[..., training.History]) -> Iterator[None]:
-    plain, training.fit = training.fit, other
-    try:
-        yield
-    finally:
-        training.fit = plain
+def in_place_of_fit(other: Callable[..., training.History]) -> Iterator[Callable]:
+    """Meanwhile, the stages call `other`. This gives the `fit` that it replaces."""
+    with ONE_AT_A_TIME:
+        plain, training.fit = training.fit, other
+        try:
+            yield plain
+        finally:
+            training.fit = plain
 
 
 def _outcome(run: Run, stage: Stage) -> Arrays:
