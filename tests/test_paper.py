@@ -143,7 +143,7 @@ def test_the_article_has_every_part_and_no_code(article, pages):
     reader = PdfReader(article)
     text = " ".join(" ".join(page.extract_text() for page in reader.pages).split())
     sections = [entry.title for entry in reader.outline if not isinstance(entry, list)]
-    assert len(sections) == len(ms.PAPER) + 1  # and the further figures and tables
+    assert len(sections) == len(ms.PAPER) + 2  # and the side studies, and the further figures
     assert "Abstract" in text
     for page in ms.PAPER:
         for kind, match in ms.numbered(pages[page]):
@@ -151,6 +151,15 @@ def test_the_article_has_every_part_and_no_code(article, pages):
     assert not re.findall(
         r".{,30}(?:\$|\\[a-z]{2}|\]\(|\{\{|<a |def \w+\(|import torch).{,30}", text
     )
+
+
+def test_the_article_can_be_read_in_one_sitting(article):
+    reader = PdfReader(article)
+    titles = {each.title: each for each in reader.outline if not isinstance(each, list)}
+    assert reader.get_destination_page_number(titles["References"]) + 1 <= 20
+    assert len(reader.pages) <= 36
+    moved = [each.title.partition(" ")[2] for each in reader.outline[-2]]
+    assert moved == list(pdf.SIDE_STUDIES)
 
 
 def test_figures_and_tables_come_in_order_in_a_dated_article(article):

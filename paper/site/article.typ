@@ -17,7 +17,7 @@
     footer: context align(center, text(9pt, muted, counter(page).display())),
   )
   set text(10pt, font: "Libertinus Serif", lang: "en", region: "gb")
-  set par(justify: true, leading: 0.58em, spacing: 0.9em)
+  set par(justify: true, leading: 0.55em, spacing: 0.9em)
   set list(indent: 0.6em, spacing: 0.75em)
   set enum(indent: 0.6em, spacing: 0.75em)
   show link: set text(accent)
@@ -33,9 +33,9 @@
   show heading.where(level: 2): set text(12pt)
   show heading.where(level: 3): set text(11pt, style: "italic", weight: "regular")
 
-  set place(clearance: 1.6em)
+  set place(clearance: 1.3em)
   set table(
-    inset: (x: 4.5pt, y: 2.6pt),
+    inset: (x: 4.5pt, y: 2.2pt),
     stroke: (_, y) => (top: if y == 0 { 0.8pt } else { 0pt }, bottom: 0.8pt),
   )
   set table.hline(stroke: 0.4pt)
@@ -110,24 +110,18 @@
 }))
 
 // Every float goes to the foot of a page, so they stay in order, and below the text that cites them.
-// In the appendix there is no text for them to float past.
-#let floats = state("floats", true)
-#let floating(body) = context if floats.get() {
-  place(bottom, float: true, body)
-} else {
-  block(above: 1.3em, body)
-}
+#let in-appendix = state("in-appendix", false)
 
-#let picture(name, number, drawn, words) = floating(block(width: 100%, breakable: false, {
-  context align(center, scale(if floats.get() { 88% } else { 75% }, reflow: true, drawn))
+#let picture(name, number, drawn, words) = place(bottom, float: true, block(width: 100%, {
+  context align(center, scale(if in-appendix.get() { 72% } else { 88% }, reflow: true, drawn))
   v(-0.3em)
   caption(name, "Figure", number, words)
 }))
 
-// A table floats, unless it is so long that it has to break across pages.
+// In the appendix the tables are the running text, and fill the room that the figures leave.
 #let tabular(name, number, words, rows) = context {
   let whole = block(width: 100%, caption(name, "Table", number, words) + v(-0.3em) + rows)
-  if measure(whole, width: 6.5in).height > 9in { place.flush() + whole } else { floating(whole) }
+  if in-appendix.get() { block(above: 1.1em, whole) } else { place(bottom, float: true, whole) }
 }
 
 #let numbered(number, body) = {

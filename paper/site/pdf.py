@@ -21,16 +21,23 @@ IN_MAIN_TEXT = {
     "table-headline",
     "method-diagram",
     "mnist-features",
-    "d2d-cdfs",
     "claims-methods",
     "claims-alpha",
     "table-claims-verdicts",
     "ours-results",
-    "wifi-campus",
     "wifi-map",
     "wifi-errors",
     "table-wifi-results",
 }
+#: The sections that the argument can do without. They go in an appendix too.
+SIDE_STUDIES = (
+    "Information, or only conditioning?",
+    "Why it works: the linear case",
+    "Tuning, away from the test data",
+    "Where each gain comes from",
+    "Other networks of links",
+    "What each change is worth",
+)
 REPAIRS = {
     # Keep these on one line.
     r"\b(Figure|Table|[Cc]hapter|[Ee]quation)\s(?=[\d\[])(?![\d.]+\*)": "\\1\xa0",
@@ -102,14 +109,26 @@ def convert(page: str, text: str, pages: dict[str, str]) -> str:
     return text
 
 
-def divide(text: str) -> tuple[str, str]:
-    """What stays in the main text, and the figures and tables that go in the appendix."""
+def divide(text: str, number: str) -> tuple[str, str, str]:
+    """What stays in the main text, the side studies, and the further figures and tables."""
     further = ""
     for _, match in ms.numbered(text):
         if match["id"] not in IN_MAIN_TEXT:
             text = text.replace(match[0], "")
             further += f"{match[0]}\n\n"
-    return text, further
+
+    main, studies, links = "", "", []
+    for section in re.split(r"^(?=###? )", text, flags=re.MULTILINE):
+        heading, _, body = section.partition("\n")
+        title = heading.lstrip("# ")
+        if title in SIDE_STUDIES:
+            studies += f"## {title}\n\n*From chapter {number}.* {body.lstrip()}"
+            links.append(f"[{title}](#{ms.slug(title)})")
+        else:
+            main += section
+    if links:
+        main += f"\n\n*More on this chapter in Appendix B:* {'; '.join(links)}.\n"
+    return main, studies, further
 
 
 def typeset() -> bytes:
@@ -127,15 +146,18 @@ def typeset() -> bytes:
     fields += f", date: datetime(year: {day.year}, month: {day.month}, day: {day.day})"
     parts = [raw(f"#show: article.with({fields}, abstract: [")]
     parts += [convert(ms.ABSTRACT, abstract, pages), raw("])")]
-    appendix = ["# Further figures and tables\n\n"]
+    studies = ["# Side studies\n\n"]
+    further = ["# Further figures and tables\n\n"]
     for page, text in pages.items():
         opening = {ms.REFERENCES: "#references[", ms.DEVIATIONS: "#appendix(1)["}.get(page, "#[")
         if number := ms.chapter_number(page):
             opening = f"#chapter({number})["
-        text, further = divide(text)
-        appendix.append(convert(page, further, pages))
-        parts += [raw(opening), convert(page, text, pages), raw("]")]
-    parts += [raw("#appendix(2)[#floats.update(false)"), *appendix, raw("]")]
+        main, aside, shown = (convert(page, part, pages) for part in divide(text, number))
+        parts += [raw(opening), main, raw("]")]
+        studies.append(aside)
+        further.append(shown)
+    parts += [raw("#appendix(2)["), *studies, raw("]")]
+    parts += [raw("#appendix(3)[#in-appendix.update(true)"), *further, raw("]")]
     options = ["--fail-if-warnings", "--wrap=none"]
     body = pypandoc.convert_text("".join(parts), "typst", MARKDOWN, extra_args=options)
     source = (TEMPLATE.read_text("utf-8") + body).encode("utf-8")
