@@ -1,7 +1,7 @@
 """Ways for a test to use a chapter: its definitions alone, or its cells in a live kernel."""
 
 import ast
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import SimpleNamespace
 
@@ -10,7 +10,6 @@ from nbclient import NotebookClient
 
 from recontl_paper import runner
 from recontl_paper.cells import code_cells
-from recontl_paper.parameters import notebook_path
 
 
 @cache
@@ -69,9 +68,26 @@ class Reader:
 
 
 @contextmanager
+def new_kernel(folder):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()])
+    place = {"metadata": {"path": folder}}
+    client = NotebookClient(notebook, kernel_name="recontl", resources=place)
+    with ExitStack() as later:
+        with runner.own_kernel():
+            later.enter_context(client.setup_kernel())
+        yield client
+
+
+@contextmanager
 def reading(name, folder):
-    notebook, place = nbformat.read(notebook_path(name), 4), {"metadata": {"path": folder}}
-    with runner.own_kernel():
-        client = NotebookClient(notebook, kernel_name="recontl", resources=place)
-        with client.setup_kernel():
-            yield Reader(client, name)
+    with new_kernel(folder) as client:
+        yield Reader(client, name)
+
+
+#: Gives a kernel an empty namespace and a new folder. Its imports and its workers stay.
+START_AGAIN = """
+if "study" in globals():
+    get_ipython().events.unregister("pre_run_cell", study._before_cell)
+__import__("os").chdir({folder!r})
+%reset -f
+"""

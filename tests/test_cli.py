@@ -3,12 +3,16 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 
 import nbformat
 import pandas as pd
+import psutil
 import pytest
 
 from recontl.files import HOME, PACKAGE
@@ -238,17 +242,58 @@ def test_another_checkout_is_not_overwritten(tmp_path):
         main(["run", "method", "--redraw", "--out", str(tmp_path)])
 
 
-def test_a_dead_kernel_does_not_stop_the_later_chapters(tmp_path, monkeypatch):
-    def chapter(name, home=None):
-        if home:
-            return notebook_path(name, home)
-        code = "import os; os._exit(1)" if name == "mnist" else "1 + 1"
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
-        notebook.metadata.kernelspec = runner.KERNELSPEC
-        nbformat.write(notebook, path := tmp_path / f"{name}.ipynb")
-        return path
+@pytest.fixture
+def chapters_of(tmp_path, monkeypatch):
+    """Runs these cells, by name, in the place of chapters. Two may run at once."""
 
-    monkeypatch.setattr(runner, "notebook_path", chapter)
-    done = runner.execute_all({"mnist": {}, "d2d": {}}, tmp_path / "out")
+    def run(**cells):
+        def chapter(name, home=None):
+            if home:
+                return notebook_path(name, home)
+            notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cells[name])])
+            notebook.metadata.kernelspec = runner.KERNELSPEC
+            nbformat.write(notebook, path := tmp_path / f"{name}.ipynb")
+            return path
+
+        monkeypatch.setattr(runner, "notebook_path", chapter)
+        return runner.execute_all({name: {} for name in cells}, tmp_path / "out")
+
+    monkeypatch.setattr(runner, "_chapters_at_once", lambda: 2)
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_a_dead_kernel_does_not_stop_the_later_chapters(chapters_of):
+    done = chapters_of(mnist="import os; os._exit(1)", d2d="1 + 1", miso="1 + 2")
     assert "its kernel died" in str(done["mnist"])
-    assert done["d2d"].cells[-1].outputs[0].data["text/plain"] == "2"
+    assert done["miso"].cells[-1].outputs[0].data["text/plain"] == "3"
+
+
+def after(file, then):
+    """A cell that waits for a file."""
+    return f"import os, time\nwhile not os.path.exists({file!r}): time.sleep(0.05)\n{then}"
+
+
+def test_two_chapters_run_at_once_and_one_shows_its_progress(chapters_of, capsys):
+    second = "print('\\rsecond bar', flush=True); import time; time.sleep(0.5); open('begun', 'w')"
+    chapters_of(mnist=after("begun", "print('\\rfirst bar')"), d2d=second)
+    said = capsys.readouterr().err
+    assert said.index("mnist: training") < said.index("first bar") < said.index("d2d: training")
+    assert "second bar" not in said
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends itself a signal")
+def test_ctrl_c_ends_every_kernel_and_starts_no_other(chapters_of, tmp_path):
+    def interrupt():
+        while not all((tmp_path / name).is_symlink() for name in "ab"):
+            time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    cell = "import os, time; os.symlink(str(os.getpid()), {!r}); time.sleep(600)"
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        chapters_of(mnist=cell.format("a"), d2d=cell.format("b"), miso=cell.format("c"))
+    signal.signal(signal.SIGINT, handler)
+    assert not any(psutil.pid_exists(int((tmp_path / name).readlink().name)) for name in "ab")
+    assert not (tmp_path / "c").is_symlink()

@@ -2,6 +2,7 @@
 
 import json
 
+import nbformat
 import pandas as pd
 import pytest
 from chapters import reading
@@ -11,6 +12,7 @@ from torch.nn.functional import l1_loss
 
 from recontl import compare, d2d
 from recontl.summary import by_seed
+from recontl_paper.parameters import notebook_path
 from recontl_paper.provenance import Description
 
 pytestmark = pytest.mark.usefixtures("one_worker")
@@ -103,82 +105,82 @@ def test_whatever_a_recorded_function_names_is_part_of_its_description(source):
     assert described("2") == described("2") != described("3")
 
 
-def test_parameters_and_skipped_cells(tmp_path):
+def test_parameters_and_skipped_cells(open_chapter, tmp_path):
     results = tmp_path / "runs/interactive/results/smoke/mnist"
-    with reading("mnist", tmp_path) as reader:
-        reader.set("alpah = 30")
-        with pytest.raises(CellExecutionError, match="no parameter 'alpah'"):
-            reader.run(reader.set_up)
-        text = reader.run_all(f"budgets = 'A'; {OTHER}")
-        assert "digits = (4, 7, 9)" in text
-        assert "spot class 9" in " ".join(text.split()) and "class 8" not in text
-        kept = files_of(results)
-        assert json.loads(kept["run.json"])["parameters"]["digits"] == [4, 7, 9]
+    reader = open_chapter("mnist")
+    reader.set("alpah = 30")
+    with pytest.raises(CellExecutionError, match="no parameter 'alpah'"):
+        reader.run(reader.set_up)
+    text = reader.run_all(f"budgets = 'A'; {OTHER}")
+    assert "digits = (4, 7, 9)" in text
+    assert "spot class 9" in " ".join(text.split()) and "class 8" not in text
+    kept = files_of(results)
+    assert json.loads(kept["run.json"])["parameters"]["digits"] == [4, 7, 9]
 
-        # After a first run too, a misspelt parameter stops the next cell, until it is corrected.
-        reader.set(f"budgets = 'A'; {OTHER}; alpah = 30")
-        with pytest.raises(CellExecutionError, match="no parameter 'alpah'"):
-            reader.run(reader.rest[-1])
+    # After a first run too, a misspelt parameter stops the next cell, until it is corrected.
+    reader.set(f"budgets = 'A'; {OTHER}; alpah = 30")
+    with pytest.raises(CellExecutionError, match="no parameter 'alpah'"):
+        reader.run(reader.rest[-1])
 
-        # A parameter that is edited after set-up stops every cell that would show or save.
-        reader.set("budgets = 'A'")
-        training = reader.place("study.compare")
-        for cell in reader.rest[training:]:
-            with pytest.raises(CellExecutionError, match="digits is now None"):
-                reader.run(cell)
+    # A parameter that is edited after set-up stops every cell that would show or save.
+    reader.set("budgets = 'A'")
+    training = reader.place("study.compare")
+    for cell in reader.rest[training:]:
+        with pytest.raises(CellExecutionError, match="digits is now None"):
+            reader.run(cell)
 
-        # With the new settings set up, nothing is left of the old results.
-        reader.run("mine = results", reader.set_up, "mine")
-        for cell in reader.rest[training:]:
-            with pytest.raises(CellExecutionError, match="is not defined"):
-                reader.run(cell)
-        assert files_of(results) == kept
+    # With the new settings set up, nothing is left of the old results.
+    reader.run("mine = results", reader.set_up, "mine")
+    for cell in reader.rest[training:]:
+        with pytest.raises(CellExecutionError, match="is not defined"):
+            reader.run(cell)
+    assert files_of(results) == kept
 
-        # A setting is a change wherever it is made. Figures keep their numbers out of order.
-        reader.set_up = reader.set_up.replace("images=images", "images=images, digits=(1, 3, 8)")
-        skipped = reader.place('study.figure("curves"')
-        reader.set("budgets = 'A'")
-        text = reader.run(reader.set_up, *reader.rest[:skipped], *reader.rest[skipped + 1 :])
-        assert 'id="mnist-features"></a>**Figure 2.3.**' in text
-        assert "digits = (1, 3, 8)" in text and "4, 7, 9" not in text
-        assert json.loads((results / "run.json").read_bytes())["changed"] == ["budgets", "digits"]
-        (earlier,) = tmp_path.glob("runs/interactive/earlier/*/results/smoke/mnist")
-        assert files_of(earlier) == kept
-        assert not (tmp_path / "runs/interactive/figures/mnist-curves.png").exists()
+    # A setting is a change wherever it is made. Figures keep their numbers out of order.
+    reader.set_up = reader.set_up.replace("images=images", "images=images, digits=(1, 3, 8)")
+    skipped = reader.place('study.figure("curves"')
+    reader.set("budgets = 'A'")
+    text = reader.run(reader.set_up, *reader.rest[:skipped], *reader.rest[skipped + 1 :])
+    assert 'id="mnist-features"></a>**Figure 2.3.**' in text
+    assert "digits = (1, 3, 8)" in text and "4, 7, 9" not in text
+    assert json.loads((results / "run.json").read_bytes())["changed"] == ["budgets", "digits"]
+    (earlier,) = tmp_path.glob("runs/interactive/earlier/*/results/smoke/mnist")
+    assert files_of(earlier) == kept
+    assert not (tmp_path / "runs/interactive/figures/mnist-curves.png").exists()
 
 
 @pytest.mark.parametrize("name", ["method", "your_task"])
-def test_a_skipped_cell_cannot_save_old_settings_under_new_ones(name, tmp_path):
+def test_a_skipped_cell_cannot_save_old_settings_under_new_ones(name, open_chapter, tmp_path):
     record = tmp_path / f"runs/interactive/results/smoke/{name}/run.json"
-    with reading(name, tmp_path) as reader:
-        training = next(k for k, cell in enumerate(reader.rest) if "study.record(" in cell)
-        reader.set()
-        reader.run(reader.set_up, *reader.rest[:training])
-        reader.set("alpha = 0.5")
-        with pytest.raises(CellExecutionError, match="is now"):
-            reader.run(reader.rest[training])
-        reader.run(reader.set_up)
-        with pytest.raises(CellExecutionError, match="is not defined"):
-            reader.run(reader.rest[training])
-        assert not record.exists()
-        reader.run(*reader.rest[: training + 1])
+    reader = open_chapter(name)
+    training = next(k for k, cell in enumerate(reader.rest) if "study.record(" in cell)
+    reader.set()
+    reader.run(reader.set_up, *reader.rest[:training])
+    reader.set("alpha = 0.5")
+    with pytest.raises(CellExecutionError, match="is now"):
+        reader.run(reader.rest[training])
+    reader.run(reader.set_up)
+    with pytest.raises(CellExecutionError, match="is not defined"):
+        reader.run(reader.rest[training])
+    assert not record.exists()
+    reader.run(*reader.rest[: training + 1])
     assert json.loads(record.read_bytes())["changes"]["alpha"] == "alpha = 0.5"
 
 
-def test_each_claim_can_be_run_alone(tmp_path):
-    with reading("claims", tmp_path) as reader:
-        cells = reader.client.nb.cells
-        sections = [[]]
-        for cell in cells[3:]:
-            if cell.cell_type == "code":
-                sections[-1].append(cell.source)
-            elif cell.source.startswith("## "):
-                sections.append([cell.source])
-        first = next(k for k, each in enumerate(sections) if each and "## Claim" in each[0])
-        shared = [cell for section in sections[:first] for cell in section[1:]]
-        claims = [section[1:] for section in sections if section and "## Claim" in section[0]]
-        assert len(claims) == 5
-        reader.run(f"{reader.parameters}\nredraw = True")
-        for claim in claims[1:]:  # the first one follows the shared cells anyway
-            text = reader.run(reader.set_up, *shared, *claim)
-            assert "**Table 5." in text or "**Figure 5." in text
+def test_each_claim_can_be_run_alone(open_chapter):
+    reader = open_chapter("claims")
+    cells = nbformat.read(notebook_path("claims"), 4).cells
+    sections = [[]]
+    for cell in cells[3:]:
+        if cell.cell_type == "code":
+            sections[-1].append(cell.source)
+        elif cell.source.startswith("## "):
+            sections.append([cell.source])
+    first = next(k for k, each in enumerate(sections) if each and "## Claim" in each[0])
+    shared = [cell for section in sections[:first] for cell in section[1:]]
+    claims = [section[1:] for section in sections if section and "## Claim" in section[0]]
+    assert len(claims) == 5
+    reader.run(f"{reader.parameters}\nredraw = True")
+    for claim in claims[1:]:  # the first one follows the shared cells anyway
+        text = reader.run(reader.set_up, *shared, *claim)
+        assert "**Table 5." in text or "**Figure 5." in text

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from chapters import definitions, reading
+from chapters import definitions
 from pypdf import PdfReader
 
 from recontl import d2d, miso, mnist
@@ -92,47 +92,47 @@ REACHES |= {"7.2": "metrics", "7.4": "ablation", "8.1": "maps", "8.2": "maps"}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_smoke_makes_every_figure_and_runs_every_worked_answer(name, tmp_path):
+def test_smoke_makes_every_figure_and_runs_every_worked_answer(name, open_chapter, tmp_path):
     out = tmp_path / "runs/interactive"
 
     def recorded():
         return {path.stem: path.read_bytes() for path in out.glob(f"results/*/{name}/*.csv")}
 
-    with reading(name, tmp_path) as reader:
-        text = reader.run_all()
-        assert "these are not results" in text
-        assert "the code of" not in text, "publish the chapter, or see --same-results"
-        made, committed = (
-            {p.name for p in (root / "figures").rglob(f"{name}-*")} for root in (out, HOME)
-        )
-        assert made == committed
-        metrics = pd.read_csv(out / "figures/tables/metrics.csv")
-        assert list(metrics)[:7] == METRIC_COLUMNS
-        assert not metrics.duplicated(METRIC_COLUMNS[:-1]).any()
-        assert metrics["value"].notna().all()
+    reader = open_chapter(name)
+    text = reader.run_all()
+    assert "these are not results" in text
+    assert "the code of" not in text, "publish the chapter, or see --same-results"
+    made, committed = (
+        {p.name for p in (root / "figures").rglob(f"{name}-*")} for root in (out, HOME)
+    )
+    assert made == committed
+    metrics = pd.read_csv(out / "figures/tables/metrics.csv")
+    assert list(metrics)[:7] == METRIC_COLUMNS
+    assert not metrics.duplicated(METRIC_COLUMNS[:-1]).any()
+    assert metrics["value"].notna().all()
 
-        before = recorded()
+    before = recorded()
 
-        def first_edited(answer):
-            return min((reader.place(old) for old, _ in answer[1]), default=len(reader.rest))
+    def first_edited(answer):
+        return min((reader.place(old) for old, _ in answer[1]), default=len(reader.rest))
 
-        # From the last cell back, since an edit makes the chapter forget all that follows it.
-        for number, edits, cells in sorted(answers(name), key=first_edited, reverse=True):
-            if not edits:
-                reader.run(*cells, f"assert {EXPECTED[number]}")
-                continue
+    # From the last cell back, since an edit makes the chapter forget all that follows it.
+    for number, edits, cells in sorted(answers(name), key=first_edited, reverse=True):
+        if not edits:
+            reader.run(*cells, f"assert {EXPECTED[number]}")
+            continue
+        reader.restore()
+        first = min(reader.edit(*edit) for edit in edits)
+        if table := REACHES.get(number):
+            last = reader.place(f'study.record("{table}"')
+            reader.run(*reader.rest[first : last + 1])
+            assert recorded()[table] != before[table], number
+            assert "Changed scenario" in reader.run("print(study.note)"), number
             reader.restore()
-            first = min(reader.edit(*edit) for edit in edits)
-            if table := REACHES.get(number):
-                last = reader.place(f'study.record("{table}"')
-                reader.run(*reader.rest[first : last + 1])
-                assert recorded()[table] != before[table], number
-                assert "Changed scenario" in reader.run("print(study.note)"), number
-                reader.restore()
-                reader.run(reader.rest[first])
-            else:
-                assert "Changed scenario" in reader.run_all(), number
-                assert any(recorded()[each] != before[each] for each in before), number
+            reader.run(reader.rest[first])
+        else:
+            assert "Changed scenario" in reader.run_all(), number
+            assert any(recorded()[each] != before[each] for each in before), number
 
 
 @pytest.mark.parametrize("name", ["mnist", "d2d", "miso"])
@@ -156,21 +156,22 @@ def test_the_application_on_the_architecture_page_runs():
     assert errors["reconstruction"] < 0.8 * errors["conventional"]
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        "d2d -p layout B -p swap true -p fading true -p target_size 7 -p feature_layer 5",
-        "miso -p swap true -p common input -p pilots 2",
-        "mnist -p dataset fashion -p data_folder FOLDER -p budgets B -p feature_layer 3",
-    ],
-)
-def test_a_changed_scenario_is_labelled_and_drops_the_authors(arguments, tmp_path):
-    words = [str(PACKAGE / "data/mnist") if w == "FOLDER" else w for w in arguments.split()]
-    text = smoke(tmp_path, *words)
+SCENARIOS = {
+    "d2d": "layout = 'B'; swap = fading = True; target_size = 7; feature_layer = 5",
+    "miso": "swap = True; common = 'input'; pilots = 2",
+    "mnist": f"""dataset = 'fashion'; data_folder = {str(PACKAGE / "data/mnist")!r}
+budgets = 'B'; feature_layer = 3""",
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_changed_scenario_is_labelled_and_drops_the_authors(name, open_chapter, tmp_path):
+    text = " ".join(open_chapter(name).run_all(SCENARIOS[name]).split())
     assert "Changed scenario: " in text
     assert "one seed, and so no interval" in text
-    assert "; changed " in (tmp_path / "figures/tables/headline.md").read_text("utf-8")
-    table = pd.read_csv(tmp_path / f"figures/tables/{words[0]}-results.csv")
+    tables = tmp_path / "runs/interactive/figures/tables"
+    assert "; changed " in (tables / "headline.md").read_text("utf-8")
+    table = pd.read_csv(tables / f"{name}-results.csv")
     assert list(table) == ["Result", "Method", "This run (1 seed)", "Note"]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
-from recontl import Problem, Schedule, Task, compare, plots, train_source, train_target
+from recontl import Problem, Schedule, Task, compare, plots, train_source, train_target, training
 from recontl.files import HOME
 
 SHORT = Schedule(steps=12, batch=16, rate=1e-2)
@@ -261,3 +262,12 @@ def test_the_manuals_first_example_runs():
     losses = table.groupby("method")["value"].mean()
     assert losses["reconstruction"] < losses["conventional"]
     assert len(plots.dots(table, "loss").get_yticklabels()) == 3
+
+
+def test_threads_that_train_get_their_own_results_and_leave_the_loop_as_it_was():
+    problem, plain = Problem(dense(), "1", task()), training.fit
+    alone = [train_source(problem, seed=seed).state_dict() for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        together = pool.map(lambda seed: train_source(problem, seed=seed).state_dict(), range(4))
+        assert_close(list(together), alone, rtol=0, atol=0)
+    assert training.fit is plain

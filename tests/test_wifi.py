@@ -2,8 +2,6 @@
 
 import re
 import shutil
-import subprocess
-import sys
 import threading
 from functools import partial
 from hashlib import sha256
@@ -242,15 +240,14 @@ def test_neighbours_gain_from_more_labels():
 
 
 @pytest.mark.usefixtures("one_worker")
-def test_the_chapter_runs_on_a_small_file_and_says_that_it_is_another_scenario(tmp_path):
-    archive, out = zipped(write_survey(tmp_path / "uji", rows=slice(150))), tmp_path / "out"
-    options = ["--profile", "smoke", "--seeds", "1", "-p", "data_file", archive, "--out", out]
-    subprocess.run([sys.executable, "-m", "recontl", "run", "wifi", *options], check=True)
+def test_the_chapter_runs_on_a_small_file_and_calls_it_another_scenario(open_chapter, tmp_path):
+    archive = zipped(write_survey(tmp_path / "uji", rows=slice(150)))
+    text = open_chapter("wifi").run_all(f"data_file = {str(archive)!r}")
+    out = tmp_path / "runs/interactive"
     table = records.all_metrics(out / "results").query("metric == 'error_m'")
     assert set(table["experiment"]) == {"wifi-20", "wifi-50"}
     assert set(table["changed"]) == {"data_file"}
     assert {"reconstruction", "laplacian", "nearest-neighbour", "ours"} < set(table["method"])
-    text = (out / "notebooks/8-wifi.ipynb").read_text("utf-8").partition("Each list is for 20")[2]
-    findings = text.partition("The maps.")[0]
+    findings = text.partition("Each list is for 20")[2].partition("The maps.")[0]
     assert "One seed gives no interval" in findings
     assert not re.search("level|lower|higher|clearly", findings)
