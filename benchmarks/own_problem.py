@@ -2,6 +2,7 @@
 
 python benchmarks/own_problem.py wifi ujiindoorloc.zip
 python benchmarks/own_problem.py fashion /usr/share/datasets/fashion-mnist
+python benchmarks/own_problem.py assess
 python benchmarks/own_problem.py memory
 python benchmarks/own_problem.py speed
 """
@@ -106,6 +107,14 @@ def example(size, schedule):
     return recontl.Problem(dense(100, 8, 32, 1), "1", source, target)
 
 
+def assess():
+    """On three seeds, with a small source set and a large one. The first starts the workers."""
+    for size in (2000, 100_000):
+        problem, start = example(size, schedule=None), time.perf_counter()
+        recontl.assess(problem, seeds=3)
+        print(f"{size - 1000:,} source samples: {time.perf_counter() - start:.0f} s")
+
+
 def memory():
     """The growth of this process's peak, with the data itself, over the size of the data."""
 
@@ -171,7 +180,7 @@ def speed(steps=2000, seeds=5):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["wifi", "fashion", "memory", "speed"])
+    parser.add_argument("what", choices=["wifi", "fashion", "assess", "memory", "speed"])
     parser.add_argument("data", nargs="?", help="UJIIndoorLoc's zip, or Fashion-MNIST's folder")
     parser.add_argument("--jobs", type=int, help="how many processes train at once")
     given = parser.parse_args()
@@ -181,4 +190,4 @@ if __name__ == "__main__":
         data = given.data or parser.error(f"{given.what} needs its data")
         {"wifi": wifi, "fashion": fashion}[given.what](data, given.jobs)
     else:
-        {"memory": memory, "speed": speed}[given.what]()
+        {"assess": assess, "memory": memory, "speed": speed}[given.what]()

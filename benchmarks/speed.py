@@ -1,6 +1,6 @@
 """Times recontl and the plain loop of `baseline.py` on slices of the `paper` schedule.
 
-    python benchmarks/speed.py [source] [target] [simulator] [api] [sweep] [scaling]
+    python benchmarks/speed.py [source] [target] [api] [sweep] [scaling]
 
 Both sides are timed without making the data: recontl's time is that of a slice, less that
 of the same call with two steps. Run it on an idle machine.
@@ -104,10 +104,6 @@ def target():
             yield f"{name} target, {steps:,} steps, {seeds} seed(s)", plain, fast, "per seed"
 
 
-def simulator():
-    yield "Simulating 500,000 D2D layouts", None, seconds(d2d.simulate, 500_000), ""
-
-
 def api():
     """A user's own modules through `train_source`, in this process, on all cores."""
     convolutions = nn.Sequential(
@@ -129,21 +125,9 @@ def api():
         def plain_loss(x, y, model=model, loss=loss):
             return loss(model(x), y)
 
-        plain, fast = (
-            min(seconds(*call) for _ in range(3))
-            for call in [
-                (
-                    baseline.train,
-                    list(model.parameters()),
-                    model,
-                    plain_loss,
-                    data,
-                    valid,
-                    schedule,
-                ),
-                (recontl.train_source, problem, "conventional"),
-            ]
-        )
+        plain_call = list(model.parameters()), model, plain_loss, data, valid, schedule
+        plain = min(seconds(baseline.train, *plain_call) for _ in range(3))
+        fast = min(seconds(recontl.train_source, problem, "conventional") for _ in range(3))
         yield f"Your own {name} network, {steps:,} steps", plain, fast, ""
 
 
@@ -176,7 +160,7 @@ def scaling():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (source, target, simulator, api, sweep, scaling)}
+    parts = {part.__name__: part for part in (source, target, api, sweep, scaling)}
     print(f"{loky.cpu_count()} cores, torch {torch.__version__}")
     torch.optim.Adam([torch.zeros(1)])  # its first call imports half of torch
     with tempfile.TemporaryDirectory() as os.environ["RECONTL_CACHE"]:
