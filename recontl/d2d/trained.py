@@ -18,7 +18,7 @@ WEIGHTS = Path("results", "fast", "beyond")  # the beyond notebook writes them w
 
 
 def pretrained(objective: Literal["min-rate", "sum-rate"]) -> Callable[..., Array]:
-    """A function `(gains, scenario)` → powers, like `max_min_powers`, for any number of links.
+    """A function `(gains, scenario)` → powers, like `max_min_powers`, for up to 500 links.
 
     The networks were trained on the paper's 10-link layouts, and the sum-rate one at many
     levels of noise. `docs/channels.md` gives the range in which they have been measured.
