@@ -134,11 +134,6 @@ class Planner:
         weights = self._weights_to_stack(request)
         if weights is None:
             return 0
-        if self.options.device != "cpu" and weights < 200_000:
-            # A GPU takes little longer for more members, but each source brings a large set.
-            if stage == "target":
-                return 30
-            return 10 if weights < 20_000 else 5
         if weights < 20_000:
             if stage == "source":
                 return 5

@@ -51,7 +51,7 @@ def train(requests: Sequence[Request], device: str, *starts: Arrays) -> Arrays:
         with quickly(model):
             return plain_fit(model, *arguments)
 
-    runs, stack = _prepare_stack(run_stage, len(requests), device)
+    runs, stack = _prepare_stack(run_stage, len(requests))
     if stack:
         with quickly(stack.model, *(member.model for member in stack.members)):
             stack.fit()
@@ -64,12 +64,9 @@ def train(requests: Sequence[Request], device: str, *starts: Arrays) -> Arrays:
     return arrays
 
 
-def _prepare_stack(
-    run_stage: Callable, count: int, device: str
-) -> tuple[list[Run], stacks.Stack | None]:
+def _prepare_stack(run_stage: Callable, count: int) -> tuple[list[Run], stacks.Stack | None]:
     """Run the real stages, with a `fit` that only takes note of what it is asked to train."""
-    gains = count > 1 or device != "cpu"  # on a GPU, even a stack of one has its graph
-    if not (gains and stacks.can_stand_in()):
+    if count == 1 or not stacks.can_stand_in():
         return [], None
     runs, members = [], []
 

@@ -14,7 +14,6 @@ from torch.func import vmap
 
 from recontl import stages, training
 from recontl.application import Task
-from recontl.engine.graphs import Replayed, can_replay
 from recontl.engine.onednn import LARGE
 from recontl.models import Parts, WithDecoder
 from recontl.package_state import module_state
@@ -135,14 +134,12 @@ class Stack:
             raise ValueError("the sets or the schedules differ")
         self.model = _joined([member.model for member in members])
         self.validate = vmap(first.validate)
-        self.on_gpu = first.task.train[0].is_cuda
-        self.names: list[str] = []  #: Of the validation's scores.
 
         # A large validation set is faster one member at a time, since it then fits the cache.
         self.valid = []
         if valid := first.task.valid:
             largest = max(weight.numel() for weight in first.model.parameters())
-            if len(valid[0]) * largest < LARGE or self.on_gpu:
+            if len(valid[0]) * largest < LARGE or valid[0].is_cuda:
                 self.valid = _stacked([member.task.valid for member in members])
         self.loss = self._checked_loss()
 
@@ -171,7 +168,7 @@ class Stack:
     def batches(self) -> Iterator[list[Tensor]]:
         """Each member's own next batch. Small sets are joined, so that one call draws them all."""
         members, first = self.members, self.members[0]
-        if sum(each.numel() for each in first.task.train) >= 2**20 and not self.on_gpu:
+        if sum(each.numel() for each in first.task.train) >= 2**20:
             yield from map(_stacked, zip(*(member.batches() for member in members), strict=True))
             return
         joined = [each.flatten(0, 1) for each in _stacked([m.task.train for m in members])]
@@ -187,56 +184,31 @@ class Stack:
         """The loop of `training.fit`, for all members at once."""
         first, batches = self.members[0], self.batches()
         optimiser, scheduler = training.adam(self.model, first.task.schedule, first.steps)
-
-        def plain_step(p: Tensor, *labels: Tensor) -> Tensor:
+        recent_losses = []
+        for step in range(1, first.steps + 1):
+            p, *labels = next(batches)
             losses = self.loss(self.model(p), *labels)
             optimiser.zero_grad()
             losses.backward(torch.ones_like(losses))
             optimiser.step()
-            return losses.detach()
-
-        take_step: Callable[..., Tensor] = plain_step
-        score: Callable[..., Tensor] = self._scores
-        # A graph would hold on to the rate that it was captured with.
-        if self.on_gpu and not scheduler and self._can_replay():
-            optimiser.param_groups[0]["capturable"] = True
-            take_step, score = Replayed(take_step), Replayed(score)
-
-        recent_losses = []
-        for step in range(1, first.steps + 1):
-            recent_losses.append(take_step(*next(batches)))
             if scheduler:
                 scheduler.step()
+            recent_losses.append(losses.detach())
 
             if step % first.validate_every == 0 or step == first.steps:
-                self._review(step, score(torch.stack(recent_losses).mean(0)))
+                self._review(step, torch.stack(recent_losses).mean(0))
                 if all(member.history.finished for member in self.members):
                     break
                 recent_losses.clear()
 
-    def _can_replay(self) -> bool:
-        first = self.members[0]
-        p, *labels = _stacked([next(member.batches()) for member in self.members])
-
-        def trial() -> Tensor:
-            losses = self.loss(self.model(p), *labels)
-            losses.backward(torch.ones_like(losses))
-            return self._scores(losses.detach())
-
-        return can_replay(trial, code=(first.loss, first.validate))
-
     @torch.no_grad()
-    def _scores(self, train_loss: Tensor) -> Tensor:
-        """A row for each member, with a column for each of `names`."""
+    def _review(self, step: int, train_loss: Tensor) -> None:
         scores = {"train_loss": train_loss}
         if self.valid:
             p, *labels = self.valid
             scores |= self.validate(self.model(p), *labels)
-        self.names = list(scores)
-        return torch.stack(list(scores.values()), 1)
-
-    def _review(self, step: int, scores: Tensor) -> None:
-        for member, row in zip(self.members, scores.tolist(), strict=True):
+        rows = torch.stack(list(scores.values()), 1).tolist()
+        for member, row in zip(self.members, rows, strict=True):
             if not member.history.finished:
                 own = {} if self.valid else member.validation_scores()
-                member.history.add(step, dict(zip(self.names, row, strict=True)) | own)
+                member.history.add(step, dict(zip(scores, row, strict=True)) | own)
