@@ -155,8 +155,9 @@ def test_the_article_has_every_part_and_no_code(article, pages):
 
 def test_the_article_can_be_read_in_one_sitting(article):
     reader = PdfReader(article)
-    titles = {each.title: each for each in reader.outline if not isinstance(each, list)}
-    assert reader.get_destination_page_number(titles["References"]) + 1 <= 20
+    main_text = " ".join(" ".join(page.extract_text() for page in reader.pages[:20]).split())
+    last_words = (ROOT / "paper/conclusion.md").read_text("utf-8").split()[-6:]
+    assert " ".join(last_words) in main_text.rpartition("Code and data")[2]
     assert len(reader.pages) <= 36
     moved = [each.title.partition(" ")[2] for each in reader.outline[-2]]
     assert moved == list(pdf.SIDE_STUDIES)
