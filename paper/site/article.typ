@@ -92,8 +92,8 @@
 }
 
 #let references(body) = {
-  set text(9pt)
-  set par(hanging-indent: 1.5em, spacing: 0.75em, justify: false)
+  set text(8.5pt)
+  set par(hanging-indent: 1.5em, spacing: 0.6em, justify: false)
   body
 }
 
