@@ -33,9 +33,10 @@ def execute_all(
 ) -> dict[str, Any]:
     """Each executed notebook, or the error that stopped it. One failure does not stop the others.
 
-    If `tolerant`, a chapter goes on after a cell that fails, and says what it could not draw.
+    If `tolerant`, a chapter goes on after a cell that fails, and says what it lacks.
     """
-    # Those that train come first. The terminal shows the progress of the first that is unfinished.
+    # Those that train come first.
+    # The terminal shows the progress of the first that is unfinished.
     order = sorted(runs, key=lambda name: bool(runs[name].get("redraw")))
     unfinished = list(order)
 
@@ -69,7 +70,7 @@ def execute_all(
 
 
 def _chapters_at_once() -> int:
-    """A chapter leaves cores idle while it starts and while it draws, and a second one uses them.
+    """A second chapter uses the cores that the first leaves idle as it starts and draws.
 
     Each needs memory for its kernel and its data, and for a worker on every core.
     """
@@ -78,7 +79,7 @@ def _chapters_at_once() -> int:
 
 
 def _stop(chapters: list[Future], others: set[psutil.Process]) -> None:
-    """Ctrl-C reaches only the main thread, which must end the kernels that the rest wait for."""
+    """Ctrl-C reaches only the main thread, so that must end the chapters' kernels."""
     running = [chapter for chapter in chapters if not chapter.cancel()]
     while wait(running, timeout=0.1).not_done:
         for kernel in set(psutil.Process().children()) - others:
