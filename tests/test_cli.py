@@ -250,7 +250,8 @@ def chapters_of(tmp_path, monkeypatch):
         def chapter(name, home=None):
             if home:
                 return notebook_path(name, home)
-            notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cells[name])])
+            sources = cells[name].split("\n\n")  # an empty line starts another cell
+            notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
             notebook.metadata.kernelspec = runner.KERNELSPEC
             nbformat.write(notebook, path := tmp_path / f"{name}.ipynb")
             return path
@@ -266,7 +267,14 @@ def chapters_of(tmp_path, monkeypatch):
 def test_a_dead_kernel_does_not_stop_the_later_chapters(chapters_of):
     done = chapters_of(mnist="import os; os._exit(1)", d2d="1 + 1", miso="1 + 2")
     assert "its kernel died" in str(done["mnist"])
+    assert done["d2d"].cells[-1].outputs[0].data["text/plain"] == "2"
     assert done["miso"].cells[-1].outputs[0].data["text/plain"] == "3"
+
+
+def test_a_chapter_that_exits_early_is_not_taken_for_finished(chapters_of, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        chapters_of(mnist="raise SystemExit\n\n1 + 1")
+    assert not (tmp_path / "out/notebooks").exists()
 
 
 def after(file, then):

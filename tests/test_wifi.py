@@ -239,7 +239,6 @@ def test_neighbours_gain_from_more_labels():
     assert 25 > few > more > every
 
 
-@pytest.mark.usefixtures("one_worker")
 def test_the_chapter_runs_on_a_small_file_and_calls_it_another_scenario(open_chapter, tmp_path):
     archive = zipped(write_survey(tmp_path / "uji", rows=slice(150)))
     text = open_chapter("wifi").run_all(f"data_file = {str(archive)!r}")

@@ -36,12 +36,12 @@ def execute_all(
     If `tolerant`, a chapter goes on after a cell that fails, and says what it lacks.
     """
     # Those that train come first.
-    # The terminal shows the progress of the first that is unfinished.
     order = sorted(runs, key=lambda name: bool(runs[name].get("redraw")))
-    unfinished = list(order)
+    done: dict[str, Any] = {}
 
     def attempt(name: str) -> Any:
-        progress = _ProgressOnly(lambda: unfinished[:1] == [name])
+        # A chapter shows its progress once all those before it are done.
+        progress = _ProgressOnly(lambda: len(done) == order.index(name))
         try:
             return _execute(name, runs[name], out, tolerant, progress)
         except papermill.PapermillExecutionError as error:
@@ -53,7 +53,7 @@ def execute_all(
             )
 
     trains = not all(values.get("redraw") for values in runs.values())
-    done, others = {}, set(psutil.Process().children())
+    others = set(psutil.Process().children())  # the caller's processes, which are no kernels
     with own_kernel(), ThreadPoolExecutor(_chapters_at_once() if trains else cpu_count()) as pool:
         futures = [pool.submit(attempt, name) for name in order]
         try:
@@ -61,7 +61,6 @@ def execute_all(
                 doing = "redrawing" if runs[name].get("redraw") else "training"
                 print(f"── {name}: {doing}", file=sys.stderr)
                 done[name] = future.result()
-                unfinished.remove(name)
                 if isinstance(done[name], Exception):
                     print(done[name], file=sys.stderr)
         finally:
@@ -122,6 +121,10 @@ def _execute(
             # papermill complains even of tolerated errors.
             notebook = nbformat.read(executed, 4)
             notebook.cells = [cell for cell in notebook.cells if "papermill" in cell.metadata]
+    statuses = {cell.metadata.papermill.status for cell in notebook.cells}
+    if statuses - {"completed", "failed"}:
+        # papermill reports no error if a cell exits and the rest never run.
+        raise KeyboardInterrupt
 
     if tolerant:
         _report_missing(name, notebook)
