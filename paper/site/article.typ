@@ -109,9 +109,9 @@
   [#strong[#kind #number.] #words]
 }))
 
-// Every float goes to the foot of a page, so they stay in order, and below the text that cites them.
 #let in-appendix = state("in-appendix", false)
 
+// Every float goes to the foot of a page, so they stay in order, and below the text that cites them.
 #let picture(name, number, drawn, words) = place(bottom, float: true, block(width: 100%, {
   context align(center, scale(if in-appendix.get() { 72% } else { 88% }, reflow: true, drawn))
   v(-0.3em)
